@@ -1,0 +1,1 @@
+"""The lake on storage: immutable files, the log that publishes them, and SQL over them."""

@@ -1,0 +1,159 @@
+"""A Session as stored files, and back."""
+
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spikelake.catalog.arrays import ArrayWriter, open_group
+from spikelake.catalog.snapshot import Output, session_slot
+from spikelake.catalog.storage import Storage
+from spikelake.catalog.tables import pack_extra, read_table, to_json, unpack_extra, write_table
+from spikelake.hashing import hash_bytes, hash_values
+from spikelake.session import Session
+from spikelake.trains import split
+
+UNIT_COLUMNS = ["source_unit_id", "probe", "population", "cell_id", "area", "layer", "quality"]
+TRIAL_COLUMNS = ["stimulus_name", "start_time", "stop_time"]
+SOURCE_LABELS = 0  # The lowest precedence: a label that a person gives wins over it.
+
+
+class SessionWriter:
+    """Hashes a session, and stores it under whichever id it turns out to have."""
+
+    def __init__(self, storage: Storage, session: Session, source_uri: str | None) -> None:
+        self.storage, self.session, self.source_uri = storage, session, source_uri
+        self.spike_hashes = [hash_bytes(t) for t in split(session.spike_times, session.offsets)]
+        self._trial_extra = pack_extra(session.trials.drop(columns=TRIAL_COLUMNS))
+        # What features read, and nothing that only describes: no path, subject, area or label.
+        self.content_hash = hash_values(
+            session.unit_names,
+            self.spike_hashes,
+            [hash_bytes(np.ascontiguousarray(pairs)) for pairs in session.observed],
+            session.excluded.tolist(),
+            [session.trials[column].tolist() for column in TRIAL_COLUMNS],
+            self._trial_extra,
+            session.modality,
+            session.frame_rate,
+        )
+
+    @cached_property
+    def arrays(self) -> dict[str, Any]:
+        """Write the spikes, which do not depend on the session's id, once."""
+        writer = ArrayWriter(self.storage, "spikes")
+        for name, variable in self.session.variables().items():
+            writer.add(name, *variable)
+        return {"spikes": writer.finish()}
+
+    def output(
+        self, session_id: str, dataset: str, current: Output | None, info: Mapping[str, Any]
+    ) -> Output:
+        """Write the session's rows, reusing the files of `current` that still hold."""
+        session = self.session
+        tables = {
+            name: write_table(self.storage, name, columns, current and current.tables.get(name))
+            for name, columns in self._rows(session_id, dataset).items()
+        }
+        same = current is not None and current.key == self.content_hash
+        summary = {
+            "dataset": dataset,
+            "origin": self.source_uri,
+            "recording": [session.subject_id, session.start_time],
+            "n_spikes": len(session.spike_times),
+        }
+        return Output(
+            session_slot(session_id),
+            self.content_hash,
+            tables,
+            current.arrays if current and same else self.arrays,
+            info={**summary, **info},
+        )
+
+    def _rows(self, session_id: str, dataset: str) -> dict[str, dict[str, Any]]:
+        session, units = self.session, self.session.units
+        unit_ids = unit_ids_of(session_id, session)
+        rows: dict[str, dict[str, Any]] = {
+            "sessions": {
+                "session_id": session_id,
+                "dataset": dataset,
+                "subject_id": session.subject_id,
+                "modality": session.modality,
+                "source_uri": self.source_uri,
+                "session_start_time": session.start_time,
+                "frame_rate": session.frame_rate,
+                "n_units": len(session),
+                "n_trials": len(session.trials),
+                "content_hash": self.content_hash,
+                "notes": [session.notes],
+                "session_extra": to_json(session.extra),
+            },
+            "units": {
+                "unit_id": unit_ids,
+                "session_id": session_id,
+                **{name: _text(units[name]) for name in UNIT_COLUMNS if name in units},
+                "n_spikes": np.diff(session.offsets),
+                "observed_time": session.trains.observed_time(),
+                "spike_hash": self.spike_hashes,
+                "extra": pack_extra(units.drop(columns=UNIT_COLUMNS, errors="ignore")),
+            },
+        }
+        if len(session.trials):
+            rows["trials"] = {
+                "session_id": session_id,
+                "trial_id": np.arange(len(session.trials)),
+                **{name: session.trials[name] for name in TRIAL_COLUMNS},
+                "extra": self._trial_extra,
+            }
+        if session.labels is not None and len(session.labels):
+            positions = session.labels["unit"].to_numpy()
+            rows["label_records"] = {
+                **{name: session.labels[name] for name in ("scheme", "label", "evidence")},
+                "unit_id": unit_ids[positions],
+                "spike_hash": np.array(self.spike_hashes, dtype=object)[positions],
+                "origin": "source",
+                "precedence": SOURCE_LABELS,
+            }
+        return rows
+
+
+def unit_ids_of(session_id: str, session: Session) -> np.ndarray:
+    return np.array([f"{session_id}/{name}" for name in session.unit_names], dtype=object)
+
+
+def read_session(storage: Storage, output: Output) -> Session:
+    """Load a stored session into memory."""
+    group = open_group(storage, output.arrays["spikes"])
+
+    def array(name: str) -> np.ndarray:
+        return np.asarray(group[name][...])  # type: ignore[index]
+
+    def rows(name: str, columns: list[str]) -> pd.DataFrame:
+        table = read_table(storage, output.tables[name])
+        known = table.select(columns).to_pandas(use_threads=False)
+        return pd.concat([known, unpack_extra(table["extra"].to_pylist())], axis=1)
+
+    [row] = read_table(storage, output.tables["sessions"]).to_pylist()
+    session = Session(
+        row["session_id"].removeprefix(f"{row['dataset']}/"),
+        array("spike_times"),
+        offsets=np.r_[0, array("spike_times_index")],
+        units=rows("units", UNIT_COLUMNS).dropna(axis=1, how="all"),
+        trials=rows("trials", TRIAL_COLUMNS) if "trials" in output.tables else None,
+        observed=split(array("obs_intervals"), np.r_[0, array("obs_intervals_index")]),
+        excluded=array("excluded"),
+        subject_id=row["subject_id"],
+        start_time=row["session_start_time"],
+        modality=row["modality"],
+        frame_rate=row["frame_rate"],
+        extra=json.loads(row["session_extra"]),
+    )
+    session.notes = row["notes"]
+    return session
+
+
+def _text(values: pd.Series) -> pd.Series:
+    """Return text or missing. A whole number among gaps is a float, and is written as whole."""
+    return values.convert_dtypes().astype("string").replace("", None)

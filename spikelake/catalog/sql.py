@@ -1,0 +1,94 @@
+"""DuckDB over one snapshot. There is no database file, so a reader never blocks a writer."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import duckdb
+
+from spikelake.catalog.snapshot import Snapshot
+from spikelake.catalog.storage import Storage, unique_name
+from spikelake.catalog.views import definitions, units_where
+from spikelake.errors import InputError, NotFoundError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A query with one of these words may look at tables that it does not name.
+INTROSPECTION = re.compile(r"\b(show|information_schema|pg_\w+|duckdb_\w+|sqlite_\w+)\b", re.I)
+
+
+class Database:
+    """A connection whose views are made when a query first names them.
+
+    Making a view opens all of its files, so a query should not pay for the others.
+    """
+
+    def __init__(self, storage: Storage, snapshot: Snapshot) -> None:
+        self.connection = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "python_enable_replacements": False,
+                "temp_directory": f"{tempfile.gettempdir()}/spikelake-{unique_name()}",
+            }
+        )
+        self._waiting = definitions(storage, snapshot)
+        self.names = sorted(self._waiting)
+
+    def with_all_views(self) -> duckdb.DuckDBPyConnection:
+        self._define(" ".join(self.names))
+        return self.connection
+
+    @contextmanager
+    def query(self, text: str) -> Iterator[duckdb.DuckDBPyRelation | None]:
+        """Yield a query's result, if it has one. Errors in fetching it are explained too."""
+        try:
+            self._define(" ".join(self.names) if INTROSPECTION.search(text) else text)
+            yield self.connection.sql(text)
+        except duckdb.Error as error:
+            if missing := re.search(r"Table with name \"?(.+?)\"? does not exist", str(error)):
+                advice = "A feature's table appears after `spikelake compute`."
+                raise NotFoundError("table", missing[1], self.names, advice) from None
+            raise InputError(str(error)) from None
+
+    def frame(self, text: str) -> "pd.DataFrame":
+        import pandas as pd
+
+        with self.query(text) as result:
+            return pd.DataFrame() if result is None else result.df()
+
+    def rows(self, text: str) -> list[tuple]:
+        with self.query(text) as result:
+            return [] if result is None else result.fetchall()
+
+    def units(self, where: str | None, columns: str) -> "pd.DataFrame":
+        """Return columns of the units that meet a condition, in order of their ids."""
+        if where:
+            check_condition(where)
+        try:
+            return self.frame(f"{units_where(where, columns)} ORDER BY unit_id")
+        except InputError as error:
+            raise _bad_condition(where, error) from None
+
+    def _define(self, text: str) -> None:
+        for word in re.findall(r"\w+", text.lower()):
+            if write := self._waiting.pop(word, None):
+                definition = write()
+                if not definition.startswith("FROM read_"):  # A path is not a dependency.
+                    self._define(definition)
+                self.connection.execute(f'CREATE VIEW "{word}" AS {definition}')
+
+
+def check_condition(condition: str) -> None:
+    """Refuse text that is anything more than one SQL expression."""
+    try:
+        duckdb.SQLExpression(condition)
+    except duckdb.Error as error:
+        raise _bad_condition(condition, error) from None
+
+
+def _bad_condition(condition: str | None, error: Exception) -> InputError:
+    cause = str(error).split("\n\nLINE")[0].replace("\n", " ")
+    return InputError(f"Cannot choose units by `{condition}`. {cause}")

@@ -1,0 +1,141 @@
+"""The SQL definition of each table and view of a snapshot."""
+
+import glob
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from spikelake.catalog.log import entry_path
+from spikelake.catalog.schema import TABLES
+from spikelake.catalog.snapshot import Snapshot
+from spikelake.catalog.storage import Storage
+
+LATEST_LABELS = """
+    SELECT given.unit_id, scheme, label, evidence, origin,
+           coalesce(given.spike_hash = units.spike_hash, false) AS holds
+    FROM label_records AS given LEFT JOIN units ON given.unit_id = units.unit_id
+    QUALIFY row_number() OVER (
+        PARTITION BY given.unit_id, scheme ORDER BY holds DESC, precedence DESC
+    ) = 1
+"""
+RUN_COLUMNS = """{
+    version: 'BIGINT', created_at: 'TIMESTAMP', author: 'VARCHAR', step: 'VARCHAR',
+    parameters: 'JSON', inputs: 'VARCHAR[]', code_version: 'VARCHAR'
+}"""
+
+
+def literal(text: str | None) -> str:
+    """Quote text for SQL.
+
+    >>> literal("Ann's mouse")
+    "'Ann''s mouse'"
+    """
+    return "NULL" if text is None else "'" + text.replace("'", "''") + "'"
+
+
+def units_where(condition: str | None, columns: str = "unit_id") -> str:
+    """Return the query for the units, joined to their session, that meet a condition."""
+    # The line break ends any comment in the condition.
+    joined = "units JOIN sessions USING (session_id)"
+    return f"SELECT {columns} FROM {joined} WHERE ({condition or 'true'}\n)"
+
+
+def serving(snapshot: Snapshot) -> list[tuple[str, str, str]]:
+    """Return the scheme, name and scope of each serving model."""
+    return [
+        (
+            output.slot.name,
+            output.info["model"],
+            output.info["scope"] or snapshot.fit(output.info["model"]).info["scope"],
+        )
+        for output in snapshot.find("serving")
+    ]
+
+
+def definitions(storage: Storage, snapshot: Snapshot) -> dict[str, Callable[[], str]]:
+    """Return a function that writes the query behind each name."""
+    paths: dict[str, list[str]] = {name: [] for name in TABLES}
+    for output in snapshot.outputs.values():
+        for name, record in output.tables.items():
+            paths.setdefault(name, []).append(record["path"])
+    return {
+        **{name: partial(_stored, storage, name, files) for name, files in paths.items()},
+        "labels": lambda: f"SELECT * EXCLUDE (holds) FROM ({LATEST_LABELS}) WHERE holds",
+        "labels_set_aside": lambda: (
+            f"SELECT * EXCLUDE (holds) FROM ({LATEST_LABELS}) WHERE NOT holds"
+        ),
+        "cell_types": partial(_cell_types, snapshot),
+        "serving_models": lambda: _values(["scheme", "model", "scope"], serving(snapshot)),
+        "skipped_features": partial(_skipped, snapshot),
+        "runs": partial(_runs, storage, snapshot),
+        "files": partial(_files, storage, snapshot),
+    }
+
+
+def _file_list(storage: Storage, paths: Iterable[str]) -> str:
+    root = glob.escape(storage.location(""))  # DuckDB reads each path as a pattern.
+    return "[" + ", ".join(literal(f"{root}/{path}") for path in paths) + "]"
+
+
+def _stored(storage: Storage, name: str, paths: list[str]) -> str:
+    if not paths:
+        columns = (f'NULL::{kind} AS "{column}"' for column, kind in TABLES[name].columns.items())
+        return f"SELECT {', '.join(columns)} WHERE false"
+    files = _file_list(storage, paths)
+    return f"FROM read_parquet({files}, union_by_name = true, hive_partitioning = false)"
+
+
+def _cell_types(snapshot: Snapshot) -> str:
+    served = " OR ".join(
+        f"(model = {literal(model)} AND unit_id IN ({units_where(scope)}))"
+        for _, model, scope in serving(snapshot)
+    )
+    return f"""
+        SELECT unit_id, scheme, label, evidence, NULL::VARCHAR AS model, NULL::DOUBLE AS probability
+        FROM labels
+        UNION ALL
+        SELECT unit_id, scheme, label, 'prediction', model, probability
+        FROM predictions ANTI JOIN labels USING (unit_id, scheme)
+        WHERE {served or "false"}
+    """
+
+
+def _skipped(snapshot: Snapshot) -> str:
+    rows = [
+        (output.slot.name, output.slot.session_id, output.info["skipped"])
+        for output in snapshot.find("feature")
+        if "skipped" in output.info
+    ]
+    return _values(["feature", "session_id", "reason"], rows)
+
+
+def _runs(storage: Storage, snapshot: Snapshot) -> str:
+    if not snapshot.version:
+        return f"SELECT unnest(NULL::STRUCT({RUN_COLUMNS.translate(_BARE)})) WHERE false"
+    files = _file_list(storage, map(entry_path, range(1, snapshot.version + 1)))
+    return (
+        f"FROM read_json({files}, columns = {RUN_COLUMNS}, format = 'newline_delimited', "
+        "hive_partitioning = false, maximum_object_size = 100000000)"
+    )
+
+
+_BARE = str.maketrans("", "", "{}:'")
+
+
+def _files(storage: Storage, snapshot: Snapshot) -> str:
+    rows = []
+    for slot, output in snapshot.outputs.items():
+        found = [(name, "", record) for name, record in output.tables.items()]
+        found += [(slot.name or "spikes", part, record) for part, record in output.arrays.items()]
+        for name, part, record in found:
+            stimulus = part if slot.kind == "feature" and part else None
+            rows.append((name, slot.session_id or None, stimulus, storage.location(record["path"])))
+    return _values(["name", "session_id", "stimulus", "path"], rows)
+
+
+def _values(columns: Sequence[str], rows: Sequence[Sequence[str | None]]) -> str:
+    """Return a query that gives these rows of text."""
+    tuples = ", ".join(
+        f"({', '.join(map(literal, row))})" for row in rows or [[None] * len(columns)]
+    )
+    names = ", ".join(f"col{index}::VARCHAR AS {name}" for index, name in enumerate(columns))
+    return f"SELECT {names} FROM (VALUES {tuples}) WHERE {bool(rows)}"

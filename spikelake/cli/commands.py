@@ -1,0 +1,271 @@
+"""The commands, and their help. Each is a thin call to a method of `Lake`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+from spikelake.cli.results import Format, write_result
+from spikelake.cli.terminal import perform, show_frame
+from spikelake.errors import InputError
+from spikelake.lake import PIPELINE_FILE, Lake, default_location, open
+from spikelake.version import __version__
+
+app = App(
+    name="spikelake",
+    help="A lab's neurons as tables: spikes in, features and cell types out, all in SQL.",
+    help_epilogue="Start with `spikelake demo`. Add `--help` to a command for its options.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_none",
+    suppress_keyboard_interrupt=False,
+)
+
+LakePath = Annotated[
+    str | None,
+    Parameter(help="The lake. Else SPIKELAKE_LAKE, the one in ./spikelake.toml, or ./lake."),
+]
+Where = Annotated[
+    str | None,
+    Parameter(help="A SQL condition over units and their sessions, such as \"area = 'VISp'\"."),
+]
+Name = Annotated[str | None, Parameter(name="--as", help="The name to keep the result under.")]
+Settings = Annotated[
+    list[str] | None, Parameter(name="--set", help="A parameter, as KEY=VALUE. May be repeated.")
+]
+
+
+@app.command(sort_key=0)
+def demo(*, folder: Path = Path("spikelake-demo"), lake: LakePath = None) -> None:
+    """Simulate a few recordings and take them to cell types. Needs no network.
+
+    Parameters
+    ----------
+    folder
+        Where the simulated recordings and their pipeline file go.
+    """
+    from spikelake.flows.demo import QUERY, prepare_demo
+
+    opened = open(lake)
+    perform(lambda: opened.run(prepare_demo(folder)))
+    print(f"\nSimulated units by class, tagged and predicted:\n\n{QUERY}\n")
+    sql(QUERY, lake=lake)
+    suffix = f" --lake {shlex.quote(lake)}" if lake else ""
+    print("Try next:")
+    for command in (
+        "tables",
+        "status",
+        'sql "SELECT model, balanced_accuracy, chance, split_by FROM models"',
+        "use lolcat",
+        "ingest YOUR_NWB_FOLDER --dataset mine",
+    ):
+        print(f"  spikelake {command}{suffix}")
+
+
+@app.command(sort_key=1)
+def ingest(
+    paths: list[str],
+    /,
+    *,
+    dataset: str | None = None,
+    trials: Path | None = None,
+    observed: Path | None = None,
+    exclude: Path | None = None,
+    time_unit: Literal["s", "ms", "us"] | None = None,
+    replace: str | None = None,
+    lake: LakePath = None,
+) -> None:
+    """Add NWB and SONATA recordings, or update those that changed.
+
+    Parameters
+    ----------
+    paths
+        Files, folders or patterns.
+    dataset
+        The data set that new sessions join; "local" if left out.
+    trials
+        A table of trials: start_time, and optionally stop_time and conditions.
+    observed
+        A table of the intervals (start_time, stop_time) in which spikes were recorded.
+    exclude
+        A table of intervals to keep out of features, such as light stimulation.
+    time_unit
+        The unit of the times in those tables; seconds if left out.
+    replace
+        The id of the session that this recording replaces.
+    """
+    tables = {"trials": trials, "observed": observed, "exclude": exclude, "time_unit": time_unit}
+    perform(lambda: open(lake).ingest(*paths, dataset=dataset, replace=replace, **tables))
+
+
+@app.command(sort_key=2)
+def label(
+    scheme: str,
+    file: Path | None = None,
+    /,
+    *,
+    sql: str | None = None,
+    replace: bool = False,
+    lake: LakePath = None,
+) -> None:
+    """Give known cell types, from a file or a query.
+
+    Parameters
+    ----------
+    scheme
+        The vocabulary, such as cell_class (E, PV, SST, VIP).
+    file
+        A table with unit_id, label and optionally evidence.
+    sql
+        A query with those columns.
+    replace
+        Withdraw the labels that were given before in this scheme.
+    """
+    perform(lambda: open(lake).label(scheme, file, sql=sql, replace=replace))
+
+
+@app.command(sort_key=3)
+def compute(
+    *features: str,
+    name: Name = None,
+    where: Where = None,
+    settings: Settings = None,
+    lake: LakePath = None,
+) -> None:
+    """Compute the features that are missing or stale.
+
+    Example: `spikelake compute psth --as psth_50ms --set bin_size=0.05`
+
+    Parameters
+    ----------
+    features
+        Any of spike_stats, band_power, iei_histograms, trial_counts and psth; by default all.
+    """
+    perform(lambda: open(lake).compute(*features, name=name, where=where, **_parse(settings)))
+
+
+@app.command(sort_key=4)
+def fit(
+    model: str,
+    /,
+    *,
+    name: Name = None,
+    labels: str | None = None,
+    where: Where = None,
+    settings: Settings = None,
+    lake: LakePath = None,
+) -> None:
+    """Fit a classifier to known labels, score it on held-out animals, and predict.
+
+    Example: `spikelake fit lolcat --labels cell_class --set splits=20`
+
+    Parameters
+    ----------
+    model
+        logreg or lolcat.
+    labels
+        The scheme to learn; by default the only one, or cell_class.
+    """
+    perform(
+        lambda: open(lake).fit(model, name=name, labels=labels, where=where, **_parse(settings))
+    )
+
+
+@app.command(sort_key=5)
+def predict(name: str, /, *, where: Where = None, lake: LakePath = None) -> None:
+    """Predict the units that a fitted model has not yet seen.
+
+    Parameters
+    ----------
+    name
+        The fitted model.
+    """
+    perform(lambda: open(lake).predict(name, where=where))
+
+
+@app.command(sort_key=6)
+def use(name: str, /, *, scope: str | None = None, lake: LakePath = None) -> None:
+    """Choose the fitted model that fills cell_types for its scheme.
+
+    Parameters
+    ----------
+    name
+        The fitted model.
+    scope
+        A SQL condition for the units that it may label; by default its training data sets.
+    """
+    perform(lambda: open(lake).use(name, scope=scope))
+
+
+@app.command(sort_key=7)
+def run(file: Path = Path(PIPELINE_FILE), /, *, lake: LakePath = None) -> None:
+    """Bring what a pipeline file declares up to date, doing only what is stale.
+
+    Parameters
+    ----------
+    file
+        The pipeline file.
+    """
+    perform(lambda: Lake(lake or default_location(file)).run(file))
+
+
+@app.command(sort_key=8)
+def sql(
+    query: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    format: Format | None = None,
+    output: Path | None = None,
+    at: int | None = None,
+    lake: LakePath = None,
+) -> None:
+    """Query the lake with DuckDB's SQL.
+
+    Example: `spikelake sql "SELECT label, count(*) FROM cell_types GROUP BY ALL"`
+
+    Parameters
+    ----------
+    query
+        The query. `spikelake tables` lists what it can read.
+    format
+        How to write the result; by default a table, or what the output's name suggests.
+    output
+        A file to write in place of standard output.
+    at
+        A version from the table runs, to see the lake as it was then.
+    """
+    with open(lake, at=at).database().query(query) as result:
+        if result is not None:
+            write_result(result, format, output)
+
+
+@app.command(sort_key=9)
+def tables(*, lake: LakePath = None) -> None:
+    """List the tables and views with their rows, and the arrays with their sessions."""
+    show_frame(open(lake).tables())
+
+
+@app.command(sort_key=10)
+def status(*, lake: LakePath = None) -> None:
+    """Show what the lake holds, and what is stale."""
+    opened = open(lake)
+    found = opened.status()
+    print(f"{opened.path}, version {opened.version}\n")
+    show_frame(
+        found.assign(stale=found["stale"].map({True: "stale", False: ""})).rename(
+            columns={"stale": ""}
+        )
+    )
+
+
+def _parse(settings: list[str] | None) -> dict[str, str]:
+    parsed = {}
+    for setting in settings or []:
+        key, equals, value = (part.strip() for part in setting.partition("="))
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, not {setting!r}.")
+        if key in ("name", "where", "labels", "model", "self"):
+            raise InputError(f"{key} is not a parameter for --set. See the command's --help.")
+        parsed[key] = value
+    return parsed

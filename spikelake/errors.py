@@ -1,0 +1,51 @@
+"""Errors that are written for the user: what was found, where, and what to do."""
+
+from collections.abc import Iterable
+
+
+class SpikelakeError(Exception):
+    """The base of every error that spikelake raises on purpose."""
+
+
+class InputError(SpikelakeError, ValueError):
+    """A file, option or query cannot be used as given."""
+
+
+class NotFoundError(SpikelakeError, LookupError):
+    """A name that the lake or the package does not know."""
+
+    def __init__(self, kind: str, name: object, choices: Iterable[str], advice: str = "") -> None:
+        from difflib import get_close_matches
+
+        known = sorted(choices)
+        close = get_close_matches(str(name), known, n=1)
+        parts = [f"There is no {kind} {name!r}."]
+        if close:
+            parts.append(f"Did you mean {close[0]!r}?")
+        if known:
+            parts.append(f"Choices: {some(known, 20)}.")
+        super().__init__(" ".join([*parts, advice]).strip())
+
+
+class LakeError(SpikelakeError):
+    """The lake cannot be read or written."""
+
+
+def some(items: Iterable[object], limit: int = 5) -> str:
+    """List the first few items and count the rest.
+
+    >>> some(range(7), 3)
+    '0, 1, 2 and 4 more'
+    """
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    """Put a number before its noun.
+
+    >>> counted(1, "unit"), counted(1200, "unit")
+    ('1 unit', '1,200 units')
+    """
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")

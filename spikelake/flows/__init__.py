@@ -1,0 +1,1 @@
+"""The pipeline file, and the Prefect flow that brings it up to date."""

@@ -1,0 +1,119 @@
+"""Where flows report: the lab's Prefect server if one is configured, else one of our own.
+
+Prefect's temporary server is a child process with a database that all runs share. A `kill -9`
+leaves the child running, and can leave that database half migrated. So the same server runs
+here on a thread, with a private copy of a database that was migrated once.
+"""
+
+import atexit
+import contextvars
+import logging
+import os
+import shutil
+import socket
+import sqlite3
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+# Prefect reads these as it is imported.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS="false",
+)
+
+import prefect
+from prefect import flow, settings, task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.orchestration import get_client
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+
+from spikelake.errors import SpikelakeError
+
+__all__ = ["NO_CACHE", "flow", "reporting", "task"]
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Run flows inside this. Prefect's own messages go to its server, not to the terminal."""
+    configured = settings.get_current_settings().api.url
+    with settings.temporary_settings({} if configured else _embedded_server()):
+        _silence_console()
+        if configured and (error := get_client(sync_client=True).api_healthcheck()):
+            raise SpikelakeError(
+                f"The Prefect server at {configured} does not answer ({error}). Start it, or "
+                "unset PREFECT_API_URL to run without it."
+            )
+        try:
+            yield
+        finally:
+            APILogWorker.drain_all()
+            EventsWorker.drain_all()
+
+
+def _silence_console() -> None:
+    for logger in (logging.getLogger(), logging.getLogger("prefect")):
+        for handler in logger.handlers:
+            if handler.name == "console":
+                handler.setLevel(logging.CRITICAL)
+
+
+@cache
+def _embedded_server() -> dict[Any, Any]:
+    """Start the server, which lasts as long as this process, and return the settings for it."""
+    import uvicorn
+
+    folder = Path(tempfile.mkdtemp(prefix="spikelake-prefect-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    database = folder / "prefect.db"
+    migrated = settings.get_current_settings().home / f"spikelake-empty-{prefect.__version__}.db"
+    if ready := migrated.exists():
+        shutil.copyfile(migrated, database)
+    listener = socket.create_server(("127.0.0.1", 0))
+    chosen = {
+        settings.PREFECT_API_URL: f"http://127.0.0.1:{listener.getsockname()[1]}/api",
+        settings.PREFECT_SERVER_DATABASE_CONNECTION_URL: f"sqlite+aiosqlite:///{database}",
+        settings.PREFECT_API_DATABASE_MIGRATE_ON_START: not ready,
+        settings.PREFECT_API_BLOCKS_REGISTER_ON_START: False,
+        settings.PREFECT_UI_ENABLED: False,
+    }
+    # A proxy for the outside world must not be asked for our own port.
+    os.environ["no_proxy"] = (
+        f"127.0.0.1,{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))}"
+    )
+    with settings.temporary_settings(chosen):
+        from prefect.server.api.server import create_app
+
+        config = uvicorn.Config(create_app(ephemeral=True), log_config=None, log_level="error")
+        server = uvicorn.Server(config)
+        arguments = (server.run, [listener])
+        thread = threading.Thread(
+            target=contextvars.copy_context().run, args=arguments, daemon=True
+        )
+        thread.start()
+    while not server.started:
+        if not thread.is_alive():
+            raise SpikelakeError(
+                f"Prefect's server did not start. Delete {migrated} and try again."
+            )
+        time.sleep(0.01)
+    if not ready:
+        _keep_copy(database, migrated)
+    return chosen
+
+
+def _keep_copy(database: Path, target: Path) -> None:
+    # Without a home folder to write in, each run migrates afresh.
+    with suppress(OSError, sqlite3.Error), closing(sqlite3.connect(database)) as connection:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        staged = target.with_name(f"{database.parent.name}.staged")
+        connection.execute("VACUUM INTO ?", [str(staged)])
+        staged.replace(target)

@@ -1,0 +1,78 @@
+"""The flow behind `spikelake run`. Each stage is a task, around a plain function."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from spikelake.catalog.log import Catalog
+from spikelake.errors import SpikelakeError
+from spikelake.featurestore.compute import update_features
+from spikelake.flows.pipeline import ModelSection, Pipeline
+from spikelake.flows.prefect_server import NO_CACHE, flow, reporting, task
+from spikelake.report import IncompleteError, Report
+from spikelake.sources.ingest import ingest
+from spikelake.sources.labels import declare_labels
+
+Stage = tuple[str, Callable[[], Report]]
+
+
+def run(catalog: Catalog, pipeline: Pipeline, file_name: str) -> Report:
+    """Bring what a pipeline file declares up to date. A stage that fails does not stop the rest."""
+    report = Report()
+    catalog.create()
+
+    # The lake's keys decide what is stale, so Prefect caches and stores nothing.
+    @task(cache_policy=NO_CACHE, persist_result=False, task_run_name="{name}")
+    def stage(name: str, work: Callable[[], Report]) -> None:
+        report.include(work().checked())
+
+    @flow(name="spikelake", persist_result=False)
+    def bring_up_to_date() -> None:
+        for name, work in _stages(catalog, pipeline, file_name):
+            try:
+                stage(name, work)
+            except IncompleteError as error:
+                report.include(error.report)
+            except SpikelakeError as error:
+                report.failures.append(f"{name}: {error}")
+        report.checked()
+
+    with reporting():
+        bring_up_to_date()
+    return report
+
+
+def _stages(catalog: Catalog, pipeline: Pipeline, file_name: str) -> Iterator[Stage]:
+    for source in pipeline.sources:
+        yield f"ingest {source.dataset}", partial(ingest, catalog, [source.path], source.options)
+    requests = pipeline.feature_requests()
+    yield "features", lambda: update_features(catalog, requests, catalog.snapshot().session_ids())
+    # After the features, so that a query for labels can read them.
+    for scheme, own in pipeline.labels.items():
+        yield (
+            f"label {scheme}",
+            partial(declare_labels, catalog, file_name, scheme, own.file, own.sql),
+        )
+    for name, section in pipeline.models.items():
+        yield f"fit {name}", partial(_model, catalog, name, section)
+
+
+def _model(catalog: Catalog, name: str, section: ModelSection) -> Report:
+    from spikelake.models.celltype.fit import fit
+    from spikelake.models.celltype.predict import predict
+    from spikelake.models.serving import serving_note, use
+
+    report = fit(
+        catalog,
+        section.model or name,
+        name=name,
+        scheme=section.labels,
+        where=section.where,
+        settings=section.settings,
+    )
+    if section.use or section.scope:
+        outdated = serving_note(catalog.snapshot(), name)
+        report.notes = [note for note in report.notes if note not in outdated]
+        report.include(use(catalog, name, scope=section.scope))
+    if section.predict:
+        report.include(predict(catalog, name, where=section.predict))
+    return report

@@ -1,0 +1,212 @@
+"""The Lake object. Each command of the command line is one of its methods.
+
+Methods import what they need when they are called, so that a quick query stays quick.
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from spikelake.catalog.log import Catalog
+from spikelake.catalog.sql import Database
+from spikelake.errors import InputError
+
+if TYPE_CHECKING:
+    import duckdb
+    import pandas as pd
+    import xarray as xr
+
+    from spikelake.catalog.snapshot import Snapshot
+    from spikelake.report import Report
+    from spikelake.session import Session
+
+PathLike = str | os.PathLike[str]
+PIPELINE_FILE = "spikelake.toml"
+
+
+def open(path: PathLike | None = None, *, at: int | None = None) -> Lake:
+    """Open a lake, which the first write creates.
+
+    Parameters
+    ----------
+    path
+        By default `SPIKELAKE_LAKE`, else the lake named in `./spikelake.toml`, else `./lake`.
+    at
+        A version, for a frozen view that cannot be written to.
+    """
+    return Lake(path or default_location(), at=at)
+
+
+def default_location(*pipelines: PathLike) -> PathLike:
+    """Return the lake that the environment names, else a pipeline file, else `./lake`."""
+    if named := os.environ.get("SPIKELAKE_LAKE"):
+        return named
+    for path in map(Path, (*pipelines, PIPELINE_FILE)):
+        if path.is_file():
+            from spikelake.flows.document import lake_of
+
+            if lake := lake_of(path):
+                return lake
+    return "lake"
+
+
+class Lake:
+    """One lake. Every read sees the last whole commit, whatever others are writing.
+
+    Methods that write return a `Report`. If some inputs fail, the others are published and an
+    `IncompleteError` lists the failures. `where` is a SQL condition over `units` joined to
+    `sessions`.
+    """
+
+    def __init__(self, path: PathLike, *, at: int | None = None) -> None:
+        self._catalog = Catalog(path)
+        self._frozen = None if at is None else self._catalog.snapshot(at)
+
+    def __repr__(self) -> str:
+        frozen = f" at version {self._frozen.version}" if self._frozen else ""
+        return f"<Lake {self.path!r}{frozen}>"
+
+    @property
+    def path(self) -> str:
+        return str(self._catalog.storage)
+
+    @property
+    def version(self) -> int:
+        """The number of the last commit that this view sees."""
+        return self._snapshot().version
+
+    def sql(self, query: str) -> pd.DataFrame:
+        """Run a DuckDB query."""
+        return self.database().frame(query)
+
+    def connect(self) -> duckdb.DuckDBPyConnection:
+        """Return a DuckDB connection with every table as it is now."""
+        return self.database().with_all_views()
+
+    def database(self) -> Database:
+        return Database(self._catalog.storage, self._snapshot())
+
+    def session(self, session_id: str) -> Session:
+        """Load a session's spikes, units and trials."""
+        from spikelake.catalog.sessions import read_session
+
+        return read_session(self._catalog.storage, self._snapshot().session(session_id))
+
+    def array(self, name: str, session_id: str, *, stimulus: str | None = None) -> xr.DataArray:
+        """Open an array feature lazily. Name the `stimulus` if the session has several."""
+        from spikelake.featurestore.retrieval import open_array
+
+        return open_array(self._catalog.storage, self._snapshot(), name, session_id, stimulus)
+
+    def tables(self) -> pd.DataFrame:
+        """List the tables, views and arrays."""
+        import pandas as pd
+
+        from spikelake.flows.contents import contents
+
+        snapshot = self._snapshot()
+        return pd.DataFrame(contents(Database(self._catalog.storage, snapshot), snapshot))
+
+    def status(self) -> pd.DataFrame:
+        """List the data sets, labels, features and models, and say which are stale."""
+        import pandas as pd
+
+        from spikelake.flows.status import status
+
+        snapshot = self._snapshot()
+        return pd.DataFrame(status(Database(self._catalog.storage, snapshot), snapshot))
+
+    def ingest(self, *paths: PathLike | list[PathLike], **options: Any) -> Report:
+        """Add or update the recordings in files, folders and patterns.
+
+        The options are those of `spikelake ingest`: `dataset`, `trials`, `observed`, `exclude`,
+        `time_unit` and `replace`.
+        """
+        from spikelake.sources.ingest import IngestOptions, ingest
+        from spikelake.steps.step import parse
+
+        flat = [path for item in paths for path in (item if isinstance(item, list) else [item])]
+        given = {name: value for name, value in options.items() if value is not None}
+        return ingest(self._writable(), flat, parse(IngestOptions, given, "ingest")).checked()
+
+    def add(
+        self, session: Session, *, dataset: str | None = None, replace: str | None = None
+    ) -> str:
+        """Add a session made from arrays, and return its id."""
+        from spikelake.sources.publishing import DEFAULT_DATASET, add_session
+
+        return add_session(self._writable(), session, dataset or DEFAULT_DATASET, replace)
+
+    def label(
+        self,
+        scheme: str,
+        file: PathLike | pd.DataFrame | None = None,
+        *,
+        sql: str | None = None,
+        replace: bool = False,
+    ) -> Report:
+        """Give known labels, from a table or a query with `unit_id` and `label`.
+
+        They correct earlier labels of the same units. `replace` withdraws all the earlier
+        ones, except those that came with a recording.
+        """
+        from spikelake.sources.labels import label
+
+        return label(self._writable(), scheme, file, sql=sql, replace=replace).checked()
+
+    def compute(
+        self, *features: str, name: str | None = None, where: str | None = None, **settings: Any
+    ) -> Report:
+        """Compute the stale features, by default all. Other keywords are their parameters."""
+        from spikelake.featurestore.compute import compute
+
+        catalog = self._writable()
+        return compute(catalog, features, name=name, where=where, settings=settings).checked()
+
+    def fit(
+        self,
+        model: str,
+        *,
+        name: str | None = None,
+        labels: str | None = None,
+        where: str | None = None,
+        **settings: Any,
+    ) -> Report:
+        """Fit, score and keep a model, and predict with it. Other keywords are its parameters."""
+        from spikelake.models.celltype.fit import fit
+
+        catalog = self._writable()
+        return fit(
+            catalog, model, name=name, scheme=labels, where=where, settings=settings
+        ).checked()
+
+    def predict(self, name: str, *, where: str | None = None) -> Report:
+        """Add a fitted model's predictions for the units that lack them."""
+        from spikelake.models.celltype.predict import predict
+
+        return predict(self._writable(), name, where=where).checked()
+
+    def use(self, name: str, *, scope: str | None = None) -> Report:
+        """Make a fitted model the one that fills `cell_types` for its scheme."""
+        from spikelake.models.serving import use
+
+        return use(self._writable(), name, scope=scope)
+
+    def run(self, file: PathLike = PIPELINE_FILE) -> Report:
+        """Bring what a pipeline file declares up to date, as a Prefect flow."""
+        from spikelake.flows.pipeline import read_pipeline
+
+        catalog, pipeline = self._writable(), read_pipeline(Path(file))
+        from spikelake.flows.run import run
+
+        return run(catalog, pipeline, Path(file).name)
+
+    def _snapshot(self) -> Snapshot:
+        return self._frozen or self._catalog.snapshot()
+
+    def _writable(self) -> Catalog:
+        if self._frozen:
+            raise InputError(f"{self!r} is frozen. Open the lake without `at` to change it.")
+        return self._catalog

@@ -1,0 +1,1 @@
+"""Model jobs: they read features and write predictions back as tables."""

@@ -1,0 +1,132 @@
+"""The job that writes predictions. Each depends only on the fit and on its own session."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from spikelake.catalog.log import Catalog
+from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
+from spikelake.catalog.sql import Database
+from spikelake.catalog.tables import write_table
+from spikelake.catalog.views import literal
+from spikelake.errors import InputError, counted, some
+from spikelake.hashing import hash_values
+from spikelake.models.celltype.fitted import Fitted, load_fitted
+from spikelake.models.celltype.inputs import UNIT_COLUMNS, Inputs
+from spikelake.models.celltype.kinds import find_kind
+from spikelake.models.serving import scope_note
+from spikelake.report import Report, progress
+
+
+def predict(catalog: Catalog, name: str, *, where: str | None = None) -> Report:
+    """Add predictions for the units of the model's modality that meet `where`."""
+    snapshot = catalog.snapshot()
+    fit = snapshot.fit(name)
+    units = Database(catalog.storage, snapshot).units(where, UNIT_COLUMNS)
+    if units.empty:
+        raise InputError(f"No unit meets `{where}`.")
+    other = units["modality"] != fit.info["modality"]
+    mismatch = (
+        f"{name} was trained on {fit.info['modality']}, so it cannot judge "
+        f"{counted(other.sum(), 'unit')} of {some(units['modality'][other].unique())}"
+    )
+    if other.all():
+        raise InputError(f"{mismatch}. Fit a model to labelled units of that modality.")
+    report = predict_units(catalog, snapshot, fit, units[~other])
+    if other.any():
+        report.notes.append(mismatch)
+    report.notes += scope_note(catalog, name)
+    return report
+
+
+def predicted_units(database: Database, name: str) -> pd.DataFrame:
+    condition = f"unit_id IN (SELECT unit_id FROM predictions WHERE model = {literal(name)})"
+    return database.units(condition, UNIT_COLUMNS)
+
+
+def predict_units(catalog: Catalog, snapshot: Snapshot, fit: Output, units: pd.DataFrame) -> Report:
+    """Publish the predictions that these units lack, keeping those of their neighbours."""
+    name, report = fit.slot.name, Report()
+    outputs = list(snapshot.find("predictions", name))
+    earlier = predicted_units(Database(catalog.storage, snapshot), name)
+    settled = {*earlier["unit_id"], *(u for output in outputs for u in output.info["unusable"])}
+    stale = units["session_id"][~units["unit_id"].isin(settled)]
+    if stale.empty:
+        report.results.append(f"{name}: predictions up to date")
+        return report
+    units = pd.concat([units, earlier]).drop_duplicates("unit_id")
+    fitted = load_fitted(catalog.storage, fit)
+    inputs = Inputs(catalog, snapshot, find_kind(fit.info["step"]), stale, report)
+    predictor = Predictor(catalog, fit, fitted, inputs)
+    predictions = predictor.outputs(snapshot, units[units["session_id"].isin(stale)])
+    catalog.commit("predict", {"model": name}, lambda draft: predictor.publish(predictions, draft))
+    report.include(predictor.report())
+    return report
+
+
+class Predictor:
+    """Makes one fit's predictions, and counts those that were published."""
+
+    def __init__(self, catalog: Catalog, fit: Output, fitted: Fitted, inputs: Inputs) -> None:
+        self.storage, self.fit, self.fitted, self.inputs = catalog.storage, fit, fitted, inputs
+        self._published: list[Output] = []
+        self._overtaken: list[str] = []
+
+    def outputs(self, snapshot: Snapshot, units: pd.DataFrame) -> list[Output]:
+        sessions = [pair for pair in units.groupby("session_id") if pair[0] in self.inputs]
+        outputs = []
+        with progress(f"Predicting with {self.fit.slot.name}", len(sessions)) as advance:
+            for session_id, own in sessions:
+                outputs.append(
+                    self._output(snapshot.session(session_id), own.sort_values("unit_id"))
+                )
+                advance()
+        return outputs
+
+    def publish(self, outputs: Iterable[Output], draft: Draft) -> None:
+        self._published, self._overtaken = [], []
+        for output in outputs:
+            if draft.put(output):
+                self._published.append(output)
+            else:
+                self._overtaken.append(output.slot.session_id)
+
+    def report(self) -> Report:
+        name, report = self.fit.slot.name, Report()
+        rows = sum(table["rows"] for output in self._published for table in output.tables.values())
+        sessions = counted(len(self._published), "session")
+        report.results.append(f"{name}: predicted {counted(rows, 'unit')} in {sessions}")
+        if unusable := [u for output in self._published for u in output.info["unusable"]]:
+            units = counted(len(unusable), "unit")
+            report.notes.append(f"{name} leaves out {units} with no interval: {some(unusable, 3)}")
+        if self._overtaken:
+            report.notes.append(
+                f"{name} or {some(self._overtaken)} was replaced meanwhile, so those "
+                "predictions were not published. Predict again."
+            )
+        return report
+
+    def _output(self, session: Output, asked: pd.DataFrame) -> Output:
+        name, fitted = self.fit.slot.name, self.fitted
+        units, rows = self.inputs.read(asked)
+        tables = {}
+        if len(units):
+            probabilities, held_out = fitted.predict(units, rows)
+            columns = {
+                "model": name,
+                "unit_id": units["unit_id"],
+                "scheme": self.fit.info["scheme"],
+                "label": np.array(fitted.classes)[probabilities.argmax(axis=1)],
+                "probability": probabilities.max(axis=1),
+                "probabilities": [fitted.as_map(row) for row in probabilities],
+                "held_out": held_out,
+            }
+            tables["predictions"] = write_table(self.storage, "predictions", columns)
+        return Output(
+            Slot("predictions", name, session.slot.session_id),
+            hash_values(self.fit.key, session.key, asked["unit_id"].tolist()),
+            tables,
+            needs=(self.fit.as_need, session.as_need),
+            info={"unusable": sorted(set(asked["unit_id"]) - set(units["unit_id"]))},
+        )

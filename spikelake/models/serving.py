@@ -1,0 +1,80 @@
+"""Which model fills `cell_types` for each scheme, and for which units."""
+
+from spikelake.catalog.log import Catalog
+from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
+from spikelake.catalog.sql import Database
+from spikelake.catalog.views import literal, serving, units_where
+from spikelake.errors import InputError, counted, some
+from spikelake.hashing import hash_values
+from spikelake.report import Report
+
+CELL_CLASSES = frozenset({"E", "PV", "SST", "VIP"})
+
+
+def use(catalog: Catalog, name: str, *, scope: str | None = None) -> Report:
+    """Make a fitted model serve its scheme, within `scope` or else its training data sets."""
+
+    def change(draft: Draft) -> str:
+        fit = draft.fit(name)
+        if scope is None and fit.info["lacks"]:
+            raise InputError(_lacking(fit))
+        if scope is not None:
+            Database(catalog.storage, draft.base).units(scope, "unit_id")
+        draft.put(_choice(fit, scope))
+        Database(catalog.storage, draft).rows("FROM cell_types LIMIT 0")  # A scope may not read it.
+        return f"{name} serves {fit.info['scheme']} where {scope or fit.info['scope']}"
+
+    return Report(results=[catalog.commit("use", {"model": name, "scope": scope}, change)])
+
+
+def settle_serving(draft: Draft) -> None:
+    """Drop a choice that a refit has undone, and give each scheme its first eligible fit."""
+    for choice in list(draft.find("serving")):
+        fit = draft.fit(choice.info["model"])
+        unfit = fit.info["lacks"] and choice.info["scope"] is None
+        if unfit or fit.info["scheme"] != choice.slot.name:
+            draft.remove(choice.slot)
+    for fit in list(draft.find("fit")):
+        if not fit.info["lacks"] and not draft.get(Slot("serving", fit.info["scheme"])):
+            draft.put(_choice(fit, None))
+
+
+def serving_note(snapshot: Snapshot, name: str) -> list[str]:
+    """Explain why a new fit's predictions are not in `cell_types`, if they are not."""
+    fit = snapshot.fit(name)
+    choice = snapshot.get(Slot("serving", fit.info["scheme"]))
+    if choice and choice.info["model"] == name:
+        return []
+    if fit.info["lacks"] or not choice:
+        return [_lacking(fit)]
+    return [f"cell_types still uses {choice.info['model']}; `spikelake use {name}` changes that"]
+
+
+def scope_note(catalog: Catalog, name: str) -> list[str]:
+    """Count a serving model's predictions that its scope keeps out of `cell_types`."""
+    snapshot = catalog.snapshot()
+    for _, model, scope in serving(snapshot):
+        if model == name:
+            [(outside,)] = Database(catalog.storage, snapshot).rows(
+                f"SELECT count(*) FROM predictions WHERE model = {literal(name)} "
+                f"AND unit_id NOT IN ({units_where(scope)})"
+            )
+            if outside:
+                return [
+                    f"cell_types leaves out {counted(outside, 'prediction')} beyond the scope "
+                    f"`{scope}`; `spikelake use {name} --scope SQL` widens it"
+                ]
+    return []
+
+
+def _choice(fit: Output, scope: str | None) -> Output:
+    info = {"model": fit.slot.name, "scope": scope}
+    return Output(Slot("serving", fit.info["scheme"]), hash_values(info), info=info)
+
+
+def _lacking(fit: Output) -> str:
+    name = fit.slot.name
+    return (
+        f"{name} has never seen {some(fit.info['lacks'])}, and would give such units another "
+        f"label. It fills cell_types only where you say: `spikelake use {name} --scope SQL`."
+    )

@@ -1,0 +1,44 @@
+"""What a reader of recordings provides."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spikelake.errors import InputError
+
+Recording = dict[str, Any]
+"""The arguments of `Session`. A user's options amend them before the Session is made."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of recording.
+
+    Attributes
+    ----------
+    version
+        Raise it when the same files would be read differently, so that they are read again.
+    recognises
+        Whether a path holds this format.
+    companions
+        The other files that reading a path depends on.
+    """
+
+    name: str
+    version: int
+    recognises: Callable[[Path], bool]
+    read: Callable[[Path], Recording]
+    companions: Callable[[Path], list[Path]] = lambda path: []
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put the file's name before whatever goes wrong in reading it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{source}: cannot be read ({error.strerror or error}).") from None

@@ -1,0 +1,44 @@
+"""HDF5 as NWB and SONATA use it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from spikelake.errors import InputError
+
+
+@contextmanager
+def open_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Open a file to read, and explain the ways in which it can be broken."""
+    with path.open("rb") as raw:
+        if not raw.read(1):
+            raise InputError("the file is empty. Copy or download it again.")
+    if not h5py.is_hdf5(path):
+        raise InputError("this is not an HDF5 file, as NWB and SONATA files are. Check its origin.")
+    try:
+        # Without a lock, a colleague's open file and a read-only share can both be read.
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, KeyError, RuntimeError) as error:
+        cause = (
+            "truncated" if "truncated file" in str(error) else f"damaged or incomplete ({error})"
+        )
+        raise InputError(f"the file is {cause}. Copy or download it again.") from None
+
+
+def text(value: Any) -> str:
+    """Return a string attribute or value, which some writers store as a one-element array."""
+    if isinstance(value, np.ndarray):
+        return " ".join(map(text, value.ravel()))
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def values(dataset: h5py.Dataset) -> Any:
+    """Read a dataset, with text as str."""
+    if h5py.check_string_dtype(dataset.dtype):
+        return dataset.asstr("utf-8", "replace")[()]
+    return dataset[()]

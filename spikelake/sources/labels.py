@@ -1,0 +1,168 @@
+"""Known cell types, from a file, a query or a DataFrame.
+
+A label is tied to the hash of its unit's spikes, so it never moves to a re-curated unit.
+"""
+
+from collections import Counter
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from spikelake.catalog.log import Catalog
+from spikelake.catalog.snapshot import Draft, Output, Slot
+from spikelake.catalog.sql import Database
+from spikelake.catalog.tables import read_table, write_table
+from spikelake.catalog.views import literal
+from spikelake.errors import InputError, counted, some
+from spikelake.hashing import hash_values
+from spikelake.report import Report
+from spikelake.sources.format import naming
+from spikelake.sources.tabular import Sheet, as_sheet, read_sheet
+
+COLUMNS = {"unit_id": ["unit"], "label": ["cell_type", "cell_class", "class", "type"]}
+EVIDENCE: dict[str, list[str]] = {"evidence": []}
+# Above a source's own labels, and below every command's, whose precedence is 1 + its version.
+PIPELINE_LABELS = 1
+CELL_CLASS_SYNONYMS = {
+    **dict.fromkeys(["e", "exc", "excitatory"], "E"),
+    **dict.fromkeys(["pv", "pvalb", "parvalbumin"], "PV"),
+    **dict.fromkeys(["sst", "som", "somatostatin"], "SST"),
+    **dict.fromkeys(["vip"], "VIP"),
+}
+
+Table = str | PathLike[str] | pd.DataFrame
+
+
+def label(
+    catalog: Catalog,
+    scheme: str,
+    table: Table | None = None,
+    *,
+    sql: str | None = None,
+    replace: bool = False,
+) -> Report:
+    """Give labels that win over all earlier ones. `replace` also withdraws the earlier ones."""
+
+    def change(draft: Draft) -> Report:
+        database, report = Database(catalog.storage, draft.base), Report()
+        rows = _read(database, scheme, table, sql, report)
+        known = database.frame(
+            f"SELECT unit_id, label, evidence FROM labels WHERE scheme = {literal(scheme)}"
+        )
+        if replace:
+            for output in list(draft.find("labels")):
+                if output.info["scheme"] == scheme:
+                    draft.remove(output.slot)
+        if replace or len(rows.merge(known)) < len(rows):
+            slot = Slot("labels", f"{scheme}@{draft.version}")
+            draft.put(_output(catalog, slot, scheme, rows, 1 + draft.version))
+        both = rows.merge(known, on="unit_id", suffixes=("", "_before"))
+        if corrected := both["unit_id"][both["label"] != both["label_before"]].tolist():
+            report.notes.append(f"corrected {counted(len(corrected), 'label')}: {some(corrected)}")
+        report.results.append(_summary(scheme, rows))
+        return report
+
+    return catalog.commit("label", {"scheme": scheme, "replace": replace}, change)
+
+
+def declare_labels(
+    catalog: Catalog, pipeline: str, scheme: str, file: Path | None, sql: str | None
+) -> Report:
+    """Make a pipeline's labels in a scheme be those of its file or query."""
+    slot = Slot("labels", f"{scheme}@{pipeline}")
+
+    def change(draft: Draft) -> Report:
+        report = Report()
+        rows = _read(Database(catalog.storage, draft.base), scheme, file, sql, report)
+        current = draft.get(slot)
+        if current and file:
+            # A row that nobody has touched still speaks of the spikes that it first met.
+            before = read_table(catalog.storage, current.tables["label_records"]).to_pandas()
+            first = rows[["unit_id", "label"]].merge(before, how="left")["spike_hash"]
+            rows["spike_hash"] = first.set_axis(rows.index).fillna(rows["spike_hash"])
+        output = _output(catalog, slot, scheme, rows, PIPELINE_LABELS, current)
+        fresh = draft.holds(*output.as_need)
+        report.results.append(_summary(scheme, rows) + (", up to date" if fresh else ""))
+        if not fresh:
+            draft.put(output)
+        return report
+
+    return catalog.commit("label", {"scheme": scheme}, change)
+
+
+def _read(
+    database: Database, scheme: str, table: Table | None, sql: str | None, report: Report
+) -> pd.DataFrame:
+    """Return valid rows of `unit_id`, `label`, `evidence`, `origin` and `spike_hash`."""
+    if (table is None) == (sql is None) or not scheme.strip():
+        raise InputError("Name a scheme, and give its labels as either a file or --sql.")
+    if sql is not None:
+        table, kind, origin = database.frame(sql), "query", sql
+    elif isinstance(table, pd.DataFrame):
+        kind = origin = "table"
+    else:
+        kind, origin = "file", str(Path(str(table)).resolve())
+    source = table if kind == "file" else f"The {kind}"
+    with naming(source):
+        if isinstance(table, pd.DataFrame):
+            sheet = as_sheet(table.set_axis(range(1, len(table) + 1)), COLUMNS, EVIDENCE)
+        else:
+            sheet = read_sheet(Path(origin), COLUMNS, EVIDENCE)
+        rows = _tidy(sheet, scheme, kind, report)
+
+    units = database.frame("SELECT unit_id, spike_hash FROM units").set_index("unit_id")
+    rows = rows.assign(origin=origin, spike_hash=rows["unit_id"].map(units["spike_hash"]))
+    unknown = rows[rows["spike_hash"].isna()]
+    if len(unknown):
+        example = f" An id looks like {units.index[0]!r}." if len(units) else ""
+        listed = some(f"{unit_id!r} (row {row})" for row, unit_id in unknown["unit_id"].items())
+        message = f"{source}: the lake has no unit {listed}.{example}"
+        if len(unknown) == len(rows):
+            raise InputError(message)
+        report.failures.append(message)
+    return rows.drop(index=unknown.index).sort_values("unit_id")
+
+
+def _tidy(sheet: Sheet, scheme: str, evidence: str, report: Report) -> pd.DataFrame:
+    rows = pd.DataFrame({name: sheet.text(name) for name in COLUMNS})
+    given = sheet.text("evidence") if "evidence" in sheet.cells else pd.Series(dtype="str")
+    rows["evidence"] = given.reindex(rows.index).fillna(evidence)
+    if blank := int(rows["label"].isna().sum()):
+        report.notes.append(f"left {counted(blank, 'unit')} with an empty label unlabelled")
+    rows = rows.dropna(subset="label")
+    if rows.empty:
+        raise InputError("there are no labels in it.")
+    if scheme == "cell_class":
+        standard = rows["label"].str.lower().map(CELL_CLASS_SYNONYMS).fillna(rows["label"])
+        pairs = sorted(set(zip(rows["label"], standard, strict=True)))
+        if mapped := [f"{word} as {name}" for word, name in pairs if word != name]:
+            report.notes.append(f"read {some(mapped, 12)}")
+        rows["label"] = standard
+    rows = rows.drop_duplicates(["unit_id", "label"])
+    torn = rows[rows.duplicated("unit_id", keep=False)]
+    if len(torn):
+        first = torn[torn["unit_id"].isin(torn["unit_id"].iloc[:1])]
+        claims = " and ".join(f"{name!r} in row {row}" for row, name in first["label"].items())
+        raise InputError(f"{first['unit_id'].iloc[0]} is {claims}. Give each unit one label.")
+    return rows
+
+
+def _output(
+    catalog: Catalog,
+    slot: Slot,
+    scheme: str,
+    rows: pd.DataFrame,
+    precedence: int,
+    current: Output | None = None,
+) -> Output:
+    columns = {**rows, "scheme": scheme, "precedence": precedence}
+    kept = current and current.tables["label_records"]
+    record = write_table(catalog.storage, "label_records", columns, kept)
+    info = {"scheme": scheme, "origin": rows["origin"].iloc[0]}
+    return Output(slot, hash_values(rows.to_numpy().tolist()), {"label_records": record}, info=info)
+
+
+def _summary(scheme: str, rows: pd.DataFrame) -> str:
+    classes = some((f"{count:,} {name}" for name, count in Counter(rows["label"]).most_common()), 8)
+    return f"{scheme}: {counted(len(rows), 'label')} ({classes})"

@@ -1,0 +1,181 @@
+"""Committing sessions, from any source, and saying what became of each."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from spikelake.catalog.identity import identify, session_id_for
+from spikelake.catalog.log import Catalog
+from spikelake.catalog.sessions import SessionWriter
+from spikelake.catalog.snapshot import Draft, Output
+from spikelake.catalog.sql import Database
+from spikelake.errors import counted, some
+from spikelake.report import Report
+from spikelake.session import Session
+
+DEFAULT_DATASET = "local"
+NOTES_SHOWN = 2
+
+
+@dataclass(frozen=True)
+class Incoming:
+    writer: SessionWriter
+    dataset: str
+    fingerprint: str | None
+    replace: str | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    session_id: str
+    verdict: str
+    remark: str | None = None
+    session: Session | None = None
+
+
+class Publisher:
+    """Publishes batches of sessions and gathers one report on them all."""
+
+    def __init__(
+        self, catalog: Catalog, step: str, parameters: Mapping[str, Any], report: Report
+    ) -> None:
+        self.catalog, self.step, self.parameters, self.report = catalog, step, parameters, report
+        stored = list(catalog.snapshot().find("session"))
+        self._by_fingerprint = {output.info["fingerprint"]: output for output in stored}
+        self._origins = {output.info["origin"] for output in stored}
+        self._contents = {output.key for output in stored}
+        self._seen: set[str] = set()
+        self._verdicts: Counter[str] = Counter()
+        self._repairs: list[tuple[str, str]] = []
+        self._units = self._spikes = 0
+        self.session_ids: list[str] = []
+
+    def knows(self, origin: str) -> bool:
+        return origin in self._origins
+
+    def keep_if_unchanged(self, fingerprint: str, dataset: str) -> bool:
+        """Say whether the lake already has what a source with this fingerprint would give."""
+        output = self._by_fingerprint.get(fingerprint)
+        if output:
+            self._record(Outcome(output.slot.session_id, "unchanged", _elsewhere(output, dataset)))
+        return output is not None
+
+    def prepare(
+        self,
+        session: Session,
+        dataset: str,
+        origin: str | None = None,
+        fingerprint: str | None = None,
+        replace: str | None = None,
+    ) -> Incoming:
+        """Do the slow part, hashing and writing spikes, on whichever thread read them."""
+        writer = SessionWriter(self.catalog.storage, session, origin)
+        if writer.content_hash not in self._contents:
+            _ = writer.arrays
+        return Incoming(writer, dataset, fingerprint, replace)
+
+    def publish(self, batch: Sequence[Incoming]) -> None:
+        def change(draft: Draft) -> list[Outcome]:
+            seen = set(self._seen)
+            return [_place(draft, incoming, seen) for incoming in batch]
+
+        for outcome in self.catalog.commit(self.step, self.parameters, change):
+            self._record(outcome)
+
+    def finish(self) -> Report:
+        self.report.notes += _condense(self._repairs)
+        if self._verdicts["replaced"]:
+            self.report.notes += set_aside_note(self.catalog)
+        if self._verdicts:
+            parts = ", ".join(f"{count:,} {verdict}" for verdict, count in self._verdicts.items())
+            sizes = f" ({counted(self._units, 'unit')}, {counted(self._spikes, 'spike')} read)"
+            self.report.results.append(f"sessions: {parts}{sizes if self._units else ''}")
+        return self.report
+
+    def _record(self, outcome: Outcome) -> None:
+        self._seen.add(outcome.session_id)
+        self.session_ids.append(outcome.session_id)
+        self._verdicts[outcome.verdict] += 1
+        if outcome.remark:
+            self.report.notes.append(outcome.remark)
+        if outcome.session:
+            self._repairs += [(outcome.session_id, note) for note in outcome.session.notes]
+            self._units += len(outcome.session)
+            self._spikes += len(outcome.session.spike_times)
+
+
+def add_session(
+    catalog: Catalog, session: Session, dataset: str, replace: str | None = None
+) -> str:
+    """Publish a session that is in memory, and return its id."""
+    catalog.create()
+    publisher = Publisher(catalog, "add", {"dataset": dataset}, Report())
+    publisher.publish([publisher.prepare(session, dataset, replace=replace)])
+    for note in publisher.finish().notes:
+        logging.getLogger("spikelake").warning(note)
+    return publisher.session_ids[0]
+
+
+def set_aside_note(catalog: Catalog) -> list[str]:
+    database = Database(catalog.storage, catalog.snapshot())
+    rows = database.rows("SELECT unit_id, scheme FROM labels_set_aside ORDER BY ALL")
+    if not rows:
+        return []
+    listed = some(f"{unit_id} ({scheme})" for unit_id, scheme in rows)
+    return [
+        f"{counted(len(rows), 'label')} set aside, because the unit's spikes changed: {listed}. "
+        "See the table labels_set_aside, and give again those that still hold."
+    ]
+
+
+def _place(draft: Draft, incoming: Incoming, seen: set[str]) -> Outcome:
+    writer, session = incoming.writer, incoming.writer.session
+    source = writer.source_uri or session.name
+    identity = identify(
+        draft,
+        session,
+        content_hash=writer.content_hash,
+        dataset=incoming.dataset,
+        origin=writer.source_uri,
+        replace=incoming.replace,
+    )
+    session_id, current = identity.session_id, identity.current
+    if identity.relation == "same" and session_id in seen:
+        return Outcome(session_id, "duplicate", f"{source} is a copy of {session_id}")
+    seen.add(session_id)
+    dataset = current.info["dataset"] if current else incoming.dataset
+    output = writer.output(session_id, dataset, current, {"fingerprint": incoming.fingerprint})
+    draft.put(output)
+    if current is None:
+        wanted = session_id_for(dataset, session)
+        remark = f"{wanted} is another recording, so {source} is {session_id}"
+        return Outcome(session_id, "added", remark if wanted != session_id else None, session)
+    if identity.relation == "same":
+        verdict = "unchanged" if output.tables == current.tables else "with new metadata"
+        return Outcome(session_id, verdict, _elsewhere(current, incoming.dataset))
+    remark = f"{source} has new content and replaces {session_id}, whose results are retired"
+    return Outcome(session_id, "replaced", remark, session)
+
+
+def _elsewhere(output: Output, dataset: str) -> str | None:
+    if dataset in (DEFAULT_DATASET, output.info["dataset"]):
+        return None
+    return f"this content is already {output.slot.session_id}, and stays in that data set"
+
+
+def _condense(repairs: list[tuple[str, str]]) -> list[str]:
+    """Show the first few notes of each kind, and count the rest."""
+    kinds = defaultdict(list)
+    for session_id, note in repairs:
+        kinds[re.sub(r"\(.*|[-\d.,]+|s\b", "", note)].append(f"{session_id}: {note}")
+    lines = []
+    for notes in kinds.values():
+        lines += notes[:NOTES_SHOWN]
+        if rest := notes[NOTES_SHOWN:]:
+            lines.append(
+                f"  and likewise in {counted(len(rest), 'more session')}; see sessions.notes"
+            )
+    return lines

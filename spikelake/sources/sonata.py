@@ -1,0 +1,174 @@
+"""SONATA simulation output: a spike file, with the node files of its network if they are near."""
+
+import re
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from spikelake.errors import InputError, some
+from spikelake.sources.format import Format, Recording, naming
+from spikelake.sources.grouping import group_by_unit
+from spikelake.sources.hdf5 import open_hdf5, text, values
+
+PER_SECOND = {"ms": 1e3, "milliseconds": 1e3, "s": 1.0, "seconds": 1.0}
+V1_POPULATION = re.compile(
+    r"e(?P<e>23|4|5|6)(?!\d).*|i(?P<i>1|23|4|5|6)(?P<gene>Pvalb|Sst|Htr3a|Vip)"
+)
+CLASSES = {None: "E", "Pvalb": "PV", "Sst": "SST", "Htr3a": "VIP", "Vip": "VIP"}
+
+
+def read_sonata(path: Path) -> Recording:
+    nodes, notes = _read_nodes(path), []
+    tables, trains, counts = [], [], []
+    with open_hdf5(path) as file:
+        for population, group in _spike_groups(file, path, nodes).items():
+            ids = group["node_ids" if "node_ids" in group else "gids"][()].astype(np.int64)
+            if population not in nodes:
+                notes.append(f"no node file for {population!r}, so its silent nodes are unknown")
+            units = nodes.get(population, pd.DataFrame({"source_unit_id": np.unique(ids)}))
+            times, offsets = _trains(group["timestamps"], ids, units["source_unit_id"])
+            tables.append(units.assign(population=population))
+            trains.append(times)
+            counts.append(np.diff(offsets))
+        description = {name: text(file.attrs[name]) for name in file.attrs if name == "description"}
+    if not tables:
+        raise InputError("the spikes group holds no population. Check the simulation's output.")
+    units, labels = _describe_v1(pd.concat(tables, ignore_index=True))
+    return {
+        "name": _name(path),
+        "spike_times": np.concatenate(trains),
+        "offsets": np.r_[0, np.cumsum(np.concatenate(counts))],
+        "units": units,
+        "labels": labels,
+        "modality": "simulation",
+        "extra": description,
+        "notes": notes,
+    }
+
+
+def _spike_groups(
+    file: h5py.File, path: Path, nodes: dict[str, pd.DataFrame]
+) -> dict[str, h5py.Group]:
+    spikes = file["spikes"]
+    if "gids" not in spikes:
+        return {name: group for name, group in spikes.items() if "timestamps" in group}
+    # The layout of 2018 does not name its population.
+    named = [name for name in nodes if path.stem.startswith(f"{name}_")]
+    simulated = [name for name, table in nodes.items() if not _is_virtual(table)]
+    candidates = named or simulated
+    return {candidates[0] if len(candidates) == 1 else "default": spikes}
+
+
+def _is_virtual(nodes: pd.DataFrame) -> bool:
+    return "model_type" in nodes and bool((nodes["model_type"] == "virtual").all())
+
+
+def _trains(
+    timestamps: h5py.Dataset, ids: np.ndarray, known: pd.Series
+) -> tuple[np.ndarray, np.ndarray]:
+    unit = text(timestamps.attrs.get("units", "ms"))
+    if unit not in PER_SECOND:
+        raise InputError(f"{timestamps.name} is in {unit!r}. Use one of {some(PER_SECOND)}.")
+    if len(timestamps) != len(ids):
+        raise InputError(
+            f"there are {len(timestamps):,} timestamps but {len(ids):,} node ids. Write it again."
+        )
+    owners = pd.Index(known).get_indexer(ids)
+    if (owners < 0).any():
+        raise InputError(
+            f"nodes {some(np.unique(ids[owners < 0]))} spike but are not in the node file. "
+            "Keep the spikes with the network that made them."
+        )
+    return group_by_unit(timestamps[()], owners, len(known), per_second=PER_SECOND[unit])
+
+
+def _node_files(path: Path) -> list[Path]:
+    """Find the network beside the spikes, or where BMTK keeps it."""
+    for folder in (path.parent, path.parent / "network", path.parent.parent / "network"):
+        if found := sorted(folder.glob("*nodes.h5")):
+            return found
+    return []
+
+
+def _types_file(node_file: Path) -> Path:
+    return node_file.with_name(node_file.name.removesuffix("nodes.h5") + "node_types.csv")
+
+
+def _read_nodes(path: Path) -> dict[str, pd.DataFrame]:
+    populations = {}
+    for node_file in _node_files(path):
+        with naming(node_file.name), open_hdf5(node_file) as file:
+            for name, group in file["nodes"].items():
+                populations[name] = _with_types(_node_table(group), _types_file(node_file))
+    return populations
+
+
+def _node_table(population: h5py.Group) -> pd.DataFrame:
+    types = population["node_type_id"][()].astype(np.int64)
+    ids = population["node_id"][()] if "node_id" in population else np.arange(len(types))
+    table = pd.DataFrame({"source_unit_id": ids.astype(np.int64), "node_type_id": types})
+    owners, rows = population["node_group_id"][()], population["node_group_index"][()]
+    parts = []
+    for owner in np.unique(owners):
+        members = np.flatnonzero(owners == owner)
+        properties = {
+            name: values(item)[rows[members]].tolist()
+            for name, item in population.get(str(owner), {}).items()
+            if isinstance(item, h5py.Dataset)
+        }
+        parts.append(pd.DataFrame(properties, index=members))
+    return table.join(pd.concat(parts), rsuffix="_in_group")
+
+
+def _with_types(nodes: pd.DataFrame, types_file: Path) -> pd.DataFrame:
+    """Add the properties of each node's type. A node's own value wins."""
+    if not types_file.exists():
+        return nodes
+    types = pd.read_csv(types_file, sep=r"\s+").drop_duplicates("node_type_id")
+    inherited = types.set_index("node_type_id").reindex(nodes["node_type_id"])
+    return nodes.combine_first(inherited.set_axis(nodes.index))
+
+
+def _describe_v1(units: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    """Read layer and cell type from the population names of the Allen V1 model."""
+    rows, layers = [], {}
+    for unit, name in enumerate(units.get("pop_name", [])):
+        if match := V1_POPULATION.fullmatch(str(name)):
+            fine = f"e{match['e']}" if match["e"] else name
+            rows += [(unit, "v1_type", fine), (unit, "cell_class", CLASSES[match["gene"]])]
+            layers[unit] = (match["e"] or match["i"]).replace("23", "2/3")
+    if not rows:
+        return units, None
+    labels = pd.DataFrame(rows, columns=["unit", "scheme", "label"]).assign(evidence="simulation")
+    found = pd.DataFrame({"layer": pd.Series(layers), "area": "VISp"})
+    return units.combine_first(found), labels
+
+
+def _name(path: Path) -> str:
+    """Name the run after its folder, since most spike files are called `spikes.h5`."""
+    folder = path.parent
+    if folder.name.startswith(("output", "input")):
+        run = folder.name.removeprefix("output").strip("_")
+        prefix = "-".join(filter(None, [folder.parent.name, run]))
+    else:
+        prefix = folder.name
+    return prefix if path.stem == "spikes" else f"{prefix}-{path.stem}"
+
+
+def _recognises(path: Path) -> bool:
+    if path.suffix.lower() not in (".h5", ".hdf5") or not path.is_file():
+        return False
+    if "spikes" not in path.stem.lower() and not h5py.is_hdf5(path):
+        return False
+    with open_hdf5(path) as file:
+        return isinstance(file.get("spikes"), h5py.Group)
+
+
+def _companions(path: Path) -> list[Path]:
+    nodes = _node_files(path)
+    return [*nodes, *filter(Path.exists, map(_types_file, nodes))]
+
+
+SONATA = Format("SONATA", 1, _recognises, read_sonata, _companions)

@@ -1,0 +1,1 @@
+"""Keys, what is stale, and running on Dask."""
