@@ -8,12 +8,13 @@ from spikelake.version import __version__
 
 if TYPE_CHECKING:
     from spikelake.lake import Lake, open
+    from spikelake.series import TimeSeries
     from spikelake.session import Session
 
-__all__ = ["Lake", "Session", "SpikelakeError", "__version__", "open"]
+__all__ = ["Lake", "Session", "SpikelakeError", "TimeSeries", "__version__", "open"]
 
 # Loaded on first use, so that a quick command does not wait for NumPy and pandas.
-_HOMES = {"Lake": "lake", "open": "lake", "Session": "session"}
+_HOMES = {"Lake": "lake", "open": "lake", "Session": "session", "TimeSeries": "series"}
 
 
 def __getattr__(name: str) -> Any:

@@ -94,11 +94,24 @@ class Lake:
 
         return read_session(self._catalog.storage, self._snapshot().session(session_id))
 
-    def array(self, name: str, session_id: str, *, stimulus: str | None = None) -> xr.DataArray:
-        """Open an array feature lazily. Name the `stimulus` if the session has several."""
-        from spikelake.featurestore.retrieval import open_array
+    def array(
+        self,
+        name: str,
+        session_id: str | None = None,
+        *,
+        stimulus: str | None = None,
+        model: str | None = None,
+    ) -> xr.DataArray:
+        """Open an array lazily: a feature, or a result of the fitted `model`.
 
-        return open_array(self._catalog.storage, self._snapshot(), name, session_id, stimulus)
+        Name the `stimulus` if the session has several.
+        """
+        from spikelake.featurestore.retrieval import open_array, open_model_array
+
+        storage, snapshot = self._catalog.storage, self._snapshot()
+        if model is not None:
+            return open_model_array(storage, snapshot, model, name, session_id)
+        return open_array(storage, snapshot, name, session_id or "", stimulus)
 
     def tables(self) -> pd.DataFrame:
         """List the tables, views and arrays."""
@@ -130,6 +143,24 @@ class Lake:
         flat = [path for item in paths for path in (item if isinstance(item, list) else [item])]
         given = {name: value for name, value in options.items() if value is not None}
         return ingest(self._writable(), flat, parse(IngestOptions, given, "ingest")).checked()
+
+    def pull(
+        self,
+        source: str,
+        *,
+        origin: str | None = None,
+        where: str | None = None,
+        dry_run: bool = False,
+        **settings: Any,
+    ) -> Report:
+        """Fetch what is new or changed in a public archive, as a Prefect flow.
+
+        `origin` is the command's `--from`. Here `where` is over the archive's own sessions.
+        """
+        from spikelake.flows.pull import pull
+
+        catalog = self._writable()
+        return pull(catalog, source, origin=origin, where=where, dry_run=dry_run, settings=settings)
 
     def add(
         self, session: Session, *, dataset: str | None = None, replace: str | None = None
@@ -172,21 +203,27 @@ class Lake:
         name: str | None = None,
         labels: str | None = None,
         where: str | None = None,
+        figures: PathLike | None = None,
         **settings: Any,
     ) -> Report:
-        """Fit, score and keep a model, and predict with it. Other keywords are its parameters."""
-        from spikelake.models.celltype.fit import fit
+        """Fit a model and keep it with its results. Other keywords are its parameters.
+
+        `figures` names a folder to draw the results in.
+        """
+        from spikelake.models.jobs import fit_model, save_figures
 
         catalog = self._writable()
-        return fit(
-            catalog, model, name=name, scheme=labels, where=where, settings=settings
-        ).checked()
+        report = fit_model(catalog, model, settings, name=name, labels=labels, where=where)
+        if figures is not None:
+            report.results.append(save_figures(catalog, name or model, Path(figures)))
+        return report.checked()
 
     def predict(self, name: str, *, where: str | None = None) -> Report:
         """Add a fitted model's predictions for the units that lack them."""
-        from spikelake.models.celltype.predict import predict
+        from spikelake.models.jobs import job_of
 
-        return predict(self._writable(), name, where=where).checked()
+        catalog = self._writable()
+        return job_of(catalog.snapshot(), name).predict(catalog, name, where=where).checked()
 
     def use(self, name: str, *, scope: str | None = None) -> Report:
         """Make a fitted model the one that fills `cell_types` for its scheme."""

@@ -30,6 +30,7 @@ class SpikeTrains:
     offsets: np.ndarray
     observed: np.ndarray
     observed_offsets: np.ndarray
+    first: int = 0
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -39,11 +40,20 @@ class SpikeTrains:
         """The four arrays, in the order that kernels take them."""
         return self.times, self.offsets, self.observed, self.observed_offsets
 
+    @property
+    def rows(self) -> slice:
+        """Where these units are among all those of their session."""
+        return slice(self.first, self.first + len(self))
+
     def block(self, start: int, stop: int) -> "SpikeTrains":
         """Return the units from `start` up to `stop`, without copying."""
         rows = slice(start, stop + 1)
         return SpikeTrains(
-            self.times, self.offsets[rows], self.observed, self.observed_offsets[rows]
+            self.times,
+            self.offsets[rows],
+            self.observed,
+            self.observed_offsets[rows],
+            self.first + start,
         )
 
     def observations(self) -> Iterator[np.ndarray]:

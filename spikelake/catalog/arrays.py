@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,9 +20,6 @@ if TYPE_CHECKING:
 CHUNK_VALUES = 1 << 18
 SHARD_VALUES = 1 << 22
 COMPRESSORS = (BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec())
-
-# Readers that do not know consolidated metadata ignore it, and xarray warns without it.
-warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
 
 
 def shard_rows(n_rows: int, row_values: int) -> tuple[int, int]:
@@ -59,8 +56,15 @@ class ArrayWriter:
     def describe(self, name: str, attrs: Mapping[str, Any]) -> None:
         self._arrays[name].update_attributes(dict(attrs))
 
+    def label(self, name: str, coords: Mapping[str, tuple[Any, ...]]) -> None:
+        self.describe(name, {"coordinates": " ".join(coords)})
+        for coordinate, variable in coords.items():
+            self.add(coordinate, *variable)
+
     def finish(self) -> dict[str, Any]:
         """Write the metadata, and return the record that a commit publishes."""
+        # Readers that do not know consolidated metadata ignore it, and xarray warns without it.
+        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
         zarr.consolidate_metadata(self._store)
         for key, document in self._store.metadata.items():
             self._store.save(key, document.to_bytes())
@@ -72,7 +76,7 @@ class ArrayWriter:
         return self._group.create_array(
             name,
             shape=tuple(sizes.values()),
-            dtype=str if dtype.kind == "O" else dtype,
+            dtype=str if dtype.kind in "OU" else dtype,
             chunks=(chunk, *rest),
             shards=(shard, *rest) if shard > chunk else None,
             compressors=COMPRESSORS,
@@ -80,6 +84,21 @@ class ArrayWriter:
             attributes=attrs,
             config={"write_empty_chunks": True},
         )
+
+
+def write_array(
+    storage: Storage,
+    name: str,
+    dims: Sequence[str],
+    values: np.ndarray,
+    coords: Mapping[str, tuple[Any, ...]],
+    attrs: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Store one labelled array. Each coordinate is `(dimension, values)`, as in xarray."""
+    writer = ArrayWriter(storage, name)
+    writer.add(name, dims, values, attrs)
+    writer.label(name, coords)
+    return writer.finish()
 
 
 def open_group(storage: Storage, record: Mapping[str, Any]) -> zarr.Group:

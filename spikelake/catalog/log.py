@@ -64,7 +64,7 @@ class Catalog:
                 "format": FORMAT_VERSION,
                 "version": draft.version,
                 "created_at": datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S.%f"),
-                "author": _author(),
+                "author": author(),
                 "step": step,
                 "parameters": parameters,
                 "inputs": _inputs(added),
@@ -122,7 +122,7 @@ def _inputs(added: list[Output]) -> list[str]:
     return sorted(set(filter(None, names)))
 
 
-def _author() -> str:
+def author() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # A container may run under a user id that has no name.

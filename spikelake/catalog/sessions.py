@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from spikelake.catalog.arrays import ArrayWriter, open_group
+from spikelake.catalog.arrays import ArrayWriter, open_group, write_array
 from spikelake.catalog.snapshot import Output, session_slot
 from spikelake.catalog.storage import Storage
 from spikelake.catalog.tables import pack_extra, read_table, to_json, unpack_extra, write_table
 from spikelake.hashing import hash_bytes, hash_values
+from spikelake.series import TimeSeries
 from spikelake.session import Session
 from spikelake.trains import split
 
 UNIT_COLUMNS = ["source_unit_id", "probe", "population", "cell_id", "area", "layer", "quality"]
 TRIAL_COLUMNS = ["stimulus_name", "start_time", "stop_time"]
+SERIES = "series/"
 SOURCE_LABELS = 0  # The lowest precedence: a label that a person gives wins over it.
 
 
@@ -38,6 +40,7 @@ class SessionWriter:
             self._trial_extra,
             session.modality,
             session.frame_rate,
+            _optional_content(session),
         )
 
     @cached_property
@@ -46,15 +49,22 @@ class SessionWriter:
         writer = ArrayWriter(self.storage, "spikes")
         for name, variable in self.session.variables().items():
             writer.add(name, *variable)
-        return {"spikes": writer.finish()}
+        groups = {"spikes": writer.finish()}
+        for name, series in self.session.series.items():
+            dims = ["time", *(f"axis{n}" for n in range(1, series.values.ndim))]
+            coords = {"time": ("time", series.times, {"units": "s"})}
+            groups[SERIES + name] = write_array(
+                self.storage, "series", dims, series.values, coords, {"units": series.unit}
+            )
+        return groups
 
     def output(
         self, session_id: str, dataset: str, current: Output | None, info: Mapping[str, Any]
     ) -> Output:
         """Write the session's rows, reusing the files of `current` that still hold."""
-        session = self.session
+        session, kept = self.session, current.tables if current else {}
         tables = {
-            name: write_table(self.storage, name, columns, current and current.tables.get(name))
+            name: write_table(self.storage, name, columns, kept.get(name))
             for name, columns in self._rows(session_id, dataset).items()
         }
         same = current is not None and current.key == self.content_hash
@@ -84,6 +94,7 @@ class SessionWriter:
                 "source_uri": self.source_uri,
                 "session_start_time": session.start_time,
                 "frame_rate": session.frame_rate,
+                "bin_size": session.bin_size,
                 "n_units": len(session),
                 "n_trials": len(session.trials),
                 "content_hash": self.content_hash,
@@ -107,6 +118,15 @@ class SessionWriter:
                 **{name: session.trials[name] for name in TRIAL_COLUMNS},
                 "extra": self._trial_extra,
             }
+        if signals := list(session.series.values()):
+            rows["series"] = {
+                "session_id": session_id,
+                "name": list(session.series),
+                "shape": [series.values.shape for series in signals],
+                "start_time": [series.times[0] for series in signals],
+                "stop_time": [series.stop_time for series in signals],
+                "unit": [series.unit for series in signals],
+            }
         if session.labels is not None and len(session.labels):
             positions = session.labels["unit"].to_numpy()
             rows["label_records"] = {
@@ -119,16 +139,33 @@ class SessionWriter:
         return rows
 
 
+def _optional_content(session: Session) -> dict[str, Any]:
+    def digest(values: np.ndarray | None) -> Any:
+        if values is None:
+            return None
+        return hash_bytes(np.ascontiguousarray(values)), values.shape, values.dtype.name
+
+    parts = {
+        "amplitudes": digest(session.amplitudes),
+        "waveforms": digest(session.waveforms),
+        "waveform_rate": session.waveform_rate,
+        "bin_size": session.bin_size,
+        "series": {name: [digest(s.values), digest(s.times)] for name, s in session.series.items()},
+    }
+    # Only what is there, so that a new kind of content leaves older sessions' hashes alone.
+    return {name: part for name, part in parts.items() if part}
+
+
 def unit_ids_of(session_id: str, session: Session) -> np.ndarray:
     return np.array([f"{session_id}/{name}" for name in session.unit_names], dtype=object)
 
 
-def read_session(storage: Storage, output: Output) -> Session:
+def read_session(storage: Storage, output: Output, *, with_series: bool = True) -> Session:
     """Load a stored session into memory."""
-    group = open_group(storage, output.arrays["spikes"])
+    group: Any = open_group(storage, output.arrays["spikes"])
 
-    def array(name: str) -> np.ndarray:
-        return np.asarray(group[name][...])  # type: ignore[index]
+    def array(name: str) -> Any:
+        return group[name][...] if name in group else None
 
     def rows(name: str, columns: list[str]) -> pd.DataFrame:
         table = read_table(storage, output.tables[name])
@@ -144,6 +181,15 @@ def read_session(storage: Storage, output: Output) -> Session:
         trials=rows("trials", TRIAL_COLUMNS) if "trials" in output.tables else None,
         observed=split(array("obs_intervals"), np.r_[0, array("obs_intervals_index")]),
         excluded=array("excluded"),
+        amplitudes=array("spike_amplitudes"),
+        waveforms=array("waveform_mean"),
+        waveform_rate=group["waveform_mean"].attrs["rate"] if "waveform_mean" in group else None,
+        series={
+            name.removeprefix(SERIES): _read_series(storage, record)
+            for name, record in output.arrays.items()
+            if with_series and name.startswith(SERIES)
+        },
+        bin_size=row["bin_size"],
         subject_id=row["subject_id"],
         start_time=row["session_start_time"],
         modality=row["modality"],
@@ -152,6 +198,11 @@ def read_session(storage: Storage, output: Output) -> Session:
     )
     session.notes = row["notes"]
     return session
+
+
+def _read_series(storage: Storage, record: Mapping[str, Any]) -> TimeSeries:
+    group: Any = open_group(storage, record)
+    return TimeSeries(group["series"][...], group["time"][...], unit=group["series"].attrs["units"])
 
 
 def _text(values: pd.Series) -> pd.Series:

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spikelake.catalog.schema import PROBABILITIES, TABLES
+from spikelake.catalog.schema import TABLES, Table
 from spikelake.catalog.storage import Storage, unique_name
 from spikelake.errors import LakeError
 from spikelake.hashing import hash_bytes
@@ -24,7 +24,7 @@ ARROW_TYPES = {
     "VARCHAR[]": pa.list_(pa.string()),
     "BIGINT[]": pa.list_(pa.int64()),
     "DOUBLE[]": pa.list_(pa.float64()),
-    PROBABILITIES: pa.map_(pa.string(), pa.float64()),
+    "MAP(VARCHAR, DOUBLE)": pa.map_(pa.string(), pa.float64()),
 }
 
 
@@ -33,6 +33,8 @@ def write_table(
     name: str,
     columns: Mapping[str, Any],
     current: Mapping[str, Any] | None = None,
+    *,
+    schema: Table | None = None,
 ) -> Mapping[str, Any]:
     """Store columns, with NaN as NULL, and return the record that a commit publishes.
 
@@ -40,7 +42,11 @@ def write_table(
     rows, its record is returned instead.
     """
     rows = max((len(values) for values in columns.values() if not _single(values)), default=1)
-    kinds = TABLES[name].columns if name in TABLES else dict.fromkeys(columns, "")
+    schema = schema or TABLES.get(name)
+    kinds = dict.fromkeys(columns, "")
+    if schema:
+        assert set(columns) <= set(schema.columns), f"{name} declares only {list(schema.columns)}"
+        kinds = {column: declared.type for column, declared in schema.columns.items()}
     table = pa.table(
         {column: _column(columns.get(column), kind, rows) for column, kind in kinds.items()}
     )

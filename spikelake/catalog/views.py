@@ -5,22 +5,18 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from spikelake.catalog.log import entry_path
-from spikelake.catalog.schema import TABLES
+from spikelake.catalog.schema import TABLES, VIEWS, Table
 from spikelake.catalog.snapshot import Snapshot
 from spikelake.catalog.storage import Storage
 
 LATEST_LABELS = """
-    SELECT given.unit_id, scheme, label, evidence, origin,
+    SELECT given.unit_id, scheme, label, evidence, origin, author,
            coalesce(given.spike_hash = units.spike_hash, false) AS holds
     FROM label_records AS given LEFT JOIN units ON given.unit_id = units.unit_id
     QUALIFY row_number() OVER (
         PARTITION BY given.unit_id, scheme ORDER BY holds DESC, precedence DESC
     ) = 1
 """
-RUN_COLUMNS = """{
-    version: 'BIGINT', created_at: 'TIMESTAMP', author: 'VARCHAR', step: 'VARCHAR',
-    parameters: 'JSON', inputs: 'VARCHAR[]', code_version: 'VARCHAR'
-}"""
 
 
 def literal(text: str | None) -> str:
@@ -78,8 +74,7 @@ def _file_list(storage: Storage, paths: Iterable[str]) -> str:
 
 def _stored(storage: Storage, name: str, paths: list[str]) -> str:
     if not paths:
-        columns = (f'NULL::{kind} AS "{column}"' for column, kind in TABLES[name].columns.items())
-        return f"SELECT {', '.join(columns)} WHERE false"
+        return _empty(TABLES[name])
     files = _file_list(storage, paths)
     return f"FROM read_parquet({files}, union_by_name = true, hive_partitioning = false)"
 
@@ -110,24 +105,28 @@ def _skipped(snapshot: Snapshot) -> str:
 
 def _runs(storage: Storage, snapshot: Snapshot) -> str:
     if not snapshot.version:
-        return f"SELECT unnest(NULL::STRUCT({RUN_COLUMNS.translate(_BARE)})) WHERE false"
+        return _empty(VIEWS["runs"])
     files = _file_list(storage, map(entry_path, range(1, snapshot.version + 1)))
+    types = {name: column.type for name, column in VIEWS["runs"].columns.items()}
     return (
-        f"FROM read_json({files}, columns = {RUN_COLUMNS}, format = 'newline_delimited', "
+        f"FROM read_json({files}, columns = {types}, format = 'newline_delimited', "
         "hive_partitioning = false, maximum_object_size = 100000000)"
     )
 
 
-_BARE = str.maketrans("", "", "{}:'")
+def _empty(table: Table) -> str:
+    columns = (f'NULL::{column.type} AS "{name}"' for name, column in table.columns.items())
+    return f"SELECT {', '.join(columns)} WHERE false"
 
 
 def _files(storage: Storage, snapshot: Snapshot) -> str:
     rows = []
     for slot, output in snapshot.outputs.items():
-        found = [(name, "", record) for name, record in output.tables.items()]
-        found += [(slot.name or "spikes", part, record) for part, record in output.arrays.items()]
-        for name, part, record in found:
-            stimulus = part if slot.kind == "feature" and part else None
+        found: list[tuple] = [(name, None, record) for name, record in output.tables.items()]
+        for part, record in output.arrays.items():
+            name, stimulus = (slot.name, part or None) if slot.kind == "feature" else (part, None)
+            found.append((name, stimulus, record))
+        for name, stimulus, record in found:
             rows.append((name, slot.session_id or None, stimulus, storage.location(record["path"])))
     return _values(["name", "session_id", "stimulus", "path"], rows)
 

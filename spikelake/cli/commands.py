@@ -99,6 +99,36 @@ def ingest(
     perform(lambda: open(lake).ingest(*paths, dataset=dataset, replace=replace, **tables))
 
 
+@app.command(sort_key=1.5)
+def pull(
+    source: str,
+    /,
+    *,
+    origin: Annotated[str | None, Parameter(name="--from")] = None,
+    where: str | None = None,
+    dry_run: bool = False,
+    settings: Settings = None,
+    lake: LakePath = None,
+) -> None:
+    """Fetch what is new or changed in a public archive, moving only the bytes needed.
+
+    Example: `spikelake pull allen-neuropixels --where "genotype LIKE 'Sst%'" --dry-run`
+
+    Parameters
+    ----------
+    source
+        allen-neuropixels, allen-2p, allen-visual-behavior, or dandi:ID[@VERSION].
+    origin
+        A mirror's URL or an AllenSDK cache folder, in place of the archive's own address.
+    where
+        A SQL condition over the archive's table of sessions.
+    dry_run
+        List what would be fetched and its size, and change nothing.
+    """
+    options: dict = {"origin": origin, "where": where, "dry_run": dry_run, **_parse(settings)}
+    perform(lambda: open(lake).pull(source, **options))
+
+
 @app.command(sort_key=2)
 def label(
     scheme: str,
@@ -154,6 +184,7 @@ def fit(
     labels: str | None = None,
     where: Where = None,
     settings: Settings = None,
+    figures: Path | None = None,
     lake: LakePath = None,
 ) -> None:
     """Fit a classifier to known labels, score it on held-out animals, and predict.
@@ -166,9 +197,13 @@ def fit(
         logreg or lolcat.
     labels
         The scheme to learn; by default the only one, or cell_class.
+    figures
+        A folder to draw the results in.
     """
     perform(
-        lambda: open(lake).fit(model, name=name, labels=labels, where=where, **_parse(settings))
+        lambda: open(lake).fit(
+            model, name=name, labels=labels, where=where, figures=figures, **_parse(settings)
+        )
     )
 
 
@@ -265,7 +300,7 @@ def _parse(settings: list[str] | None) -> dict[str, str]:
         key, equals, value = (part.strip() for part in setting.partition("="))
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {setting!r}.")
-        if key in ("name", "where", "labels", "model", "self"):
+        if key in ("name", "where", "labels", "model", "figures", "self"):
             raise InputError(f"{key} is not a parameter for --set. See the command's --help.")
         parsed[key] = value
     return parsed

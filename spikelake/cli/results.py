@@ -11,6 +11,7 @@ from typing import Literal, TextIO
 from duckdb import DuckDBPyRelation
 
 from spikelake.catalog.storage import unique_name
+from spikelake.catalog.views import literal
 from spikelake.errors import InputError
 
 Format = Literal["table", "csv", "json"]
@@ -62,25 +63,16 @@ def _csv(result: DuckDBPyRelation, stream: TextIO) -> None:
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(map(inert, result.columns))
     texts = result.project(", ".join(f"#{n + 1}::VARCHAR" for n in range(len(result.columns))))
-    while rows := texts.fetchmany(10_000):
-        writer.writerows(map(inert, row) for row in rows)
+    writer.writerows(map(inert, row) for row in texts.iter_rows())
 
 
 def _json(result: DuckDBPyRelation, stream: TextIO) -> None:
     """JSON has no NaN or infinity, so they become null."""
-    columns = []
+    fields = []
     for number, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1):
-        value = (
-            f"if(isfinite(#{number}), #{number}, NULL)"
-            if kind.id in ("double", "float")
-            else f"#{number}"
-        )
-        columns.append(f'{value} AS "{name.replace(chr(34), 2 * chr(34))}"')
-    objects = result.project(", ".join(columns)).query(
-        "result_row", "SELECT to_json(_row) FROM result_row AS _row"
-    )
-    separator = "["
-    while rows := objects.fetchmany(10_000):
-        stream.write(separator + ",\n ".join(text for (text,) in rows))
-        separator = ",\n "
-    stream.write("[]\n" if separator == "[" else "]\n")
+        finite = f"if(isfinite(#{number}), #{number}, NULL)"
+        fields += [literal(name), finite if kind.id in ("double", "float") else f"#{number}"]
+    stream.write("[")
+    for row, (text,) in enumerate(result.project(f"json_object({', '.join(fields)})").iter_rows()):
+        stream.write(f",\n {text}" if row else text)
+    stream.write("]\n")

@@ -33,9 +33,13 @@ BETA = math.pi * math.sqrt((WIDTH / OVERSAMPLING * (OVERSAMPLING - 0.5)) ** 2 - 
 PHASES = 2048
 # SciPy transforms this many rows at once with SIMD; more would only fall out of the cache.
 ROWS = 4
+COLUMNS = "\n".join(
+    f"{name}  DOUBLE  The mean periodogram from {low:g} to {high:g} Hz [Hz²/Hz]"
+    for name, (low, high) in BANDS.items()
+)
 
 
-@register(version=1)
+@register(version=1, columns=COLUMNS)
 def band_power(session: Session, parameters: Parameters) -> TablePlan:
     """Mean power of the spike train in the delta, theta, alpha, beta and gamma bands."""
     return TablePlan(partial(band_powers, sample_rate=session.frame_rate or 1000.0))

@@ -123,7 +123,7 @@ def update_features(
         def run(item: tuple[Output, list[Request]]) -> list[Output]:
             stored, outputs = item[0], []
             try:
-                session = read_session(catalog.storage, stored)
+                session = read_session(catalog.storage, stored, with_series=False)
             except SpikelakeError as error:
                 report.failures.append(f"{stored.slot.session_id}: {error}")
                 return []

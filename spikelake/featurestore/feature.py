@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, get_type_hints
 
 import numpy as np
 
+from spikelake.catalog.schema import Table
 from spikelake.errors import InputError, NotFoundError
 from spikelake.session import Session
 from spikelake.steps.step import Parameters, Step, parse
@@ -54,6 +55,8 @@ class Feature:
     kind: Literal["table", "array"]
     parameters: type[Parameters]
     plan: Callable[[Session, Any], Plan]
+    table: Table | None = None
+    default: bool = True
 
     def step(self, settings: Mapping[str, Any] | None = None) -> Step:
         """Return the step for these settings, with the defaults filled in."""
@@ -65,13 +68,23 @@ FEATURES: dict[str, Feature] = {}
 Planner = TypeVar("Planner", bound=Callable[[Session, Any], Plan])
 
 
-def register(*, version: int) -> Callable[[Planner], Planner]:
-    """Make `plan(session, parameters)` a feature. Raise `version` when its values change."""
+def register(
+    *, version: int, columns: str = "", default: bool = True
+) -> Callable[[Planner], Planner]:
+    """Make `plan(session, parameters)` a feature. Raise `version` when its values change.
+
+    A table declares its `columns`, as `Table` takes them. A `default` feature is computed when
+    none is named.
+    """
 
     def add(plan: Planner) -> Planner:
         hints = get_type_hints(plan)
         kind: Literal["table", "array"] = "table" if hints["return"] is TablePlan else "array"
-        FEATURES[plan.__name__] = Feature(plan.__name__, version, kind, hints["parameters"], plan)
+        table = (
+            Table("a unit", f"unit_id  VARCHAR  The unit\n{columns.strip()}") if columns else None
+        )
+        name = plan.__name__
+        FEATURES[name] = Feature(name, version, kind, hints["parameters"], plan, table, default)
         return plan
 
     return add

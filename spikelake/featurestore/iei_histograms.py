@@ -90,6 +90,7 @@ def _count(
     first_cell: int,
     out: np.ndarray,
 ) -> None:
+    last_cell = len(lowest_bin) - 1
     for unit in range(len(out)):
         low, end = offsets[unit], offsets[unit + 1]
         piece, last_piece = observed_offsets[unit], observed_offsets[unit + 1]
@@ -106,7 +107,7 @@ def _count(
             while spike < end and times[np.uint64(spike)] < stop:
                 interval = times[np.uint64(spike)] - times[np.uint64(spike - 1)]
                 cell = (np.float64(interval + rounding).view(np.int64) >> CELL_SHIFT) - first_cell
-                column = np.uint64(lowest_bin[np.uint64(min(max(cell, 0), len(lowest_bin) - 1))])
+                column = np.uint64(lowest_bin[np.uint64(min(max(int(cell), 0), last_cell))])
                 while interval + rounding >= right_edges[column]:
                     column += np.uint64(1)
                 out[unit, snippet, column] += interval > 0

@@ -19,6 +19,23 @@ def open_array(
     return open_dataset(storage, _record(snapshot, name, session_id, stimulus))[name]
 
 
+def open_model_array(
+    storage: Storage, snapshot: Snapshot, model: str, name: str, session_id: str | None
+) -> "xr.DataArray":
+    """Open an array that a fit holds, for itself or for one session."""
+    fit = snapshot.fit(model)
+    own = [fit, *(output for output in snapshot.outputs.values() if fit.as_need in output.needs)]
+    found = {output.slot.session_id: output for output in own if name in output.arrays}
+    if not found:
+        raise NotFoundError(f"array of {model} named", name, {n for o in own for n in o.arrays})
+    if session_id is None and len(found) == 1:
+        [session_id] = found
+    if session_id not in found:
+        raise NotFoundError(f"{name} for the session", session_id, found)
+    [array] = open_dataset(storage, found[session_id].arrays[name]).data_vars.values()
+    return array
+
+
 def _record(
     snapshot: Snapshot, name: str, session_id: str, stimulus: str | None
 ) -> Mapping[str, Any]:

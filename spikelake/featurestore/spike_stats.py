@@ -23,7 +23,24 @@ class SpikeStatsParameters(Parameters):
     refractory_period: NonNegativeFloat = 0.005
 
 
-@register(version=1)
+COLUMNS = """
+    firing_rate  DOUBLE  Spikes over observed time [Hz]
+    isi_rate     DOUBLE  One over the mean interval [Hz]
+    isi_min      DOUBLE  The shortest interval [s]
+    isi_max      DOUBLE  The longest interval [s]
+    isi_median   DOUBLE  The median interval [s]
+    isi_mode     DOUBLE  The centre of the fullest of 128 bins (calcium: 90) from 0 to 3 s [s]
+    isi_std      DOUBLE  The SD of the intervals, dividing by their number [s]
+    cv           DOUBLE  isi_std over the mean interval
+    cv2          DOUBLE  The mean of 2|d|, where d = (x - y) / (x + y) for adjacent intervals
+    lv           DOUBLE  Local variation: the mean of 3d²
+    lvr          DOUBLE  The mean of 3d²(1 + 4 refractory_period / (x + y))
+    gamma_shape  DOUBLE  The shape of the gamma distribution that best fits intervals under 3 s
+    gamma_rate   DOUBLE  The rate of that distribution [Hz]
+"""
+
+
+@register(version=1, columns=COLUMNS)
 def spike_stats(session: Session, parameters: SpikeStatsParameters) -> TablePlan:
     """Firing rate, and the size, spread and regularity of the intervals between spikes."""
     return TablePlan(
@@ -178,7 +195,7 @@ def _short_log_sum(intervals: np.ndarray) -> float:
     total = 0.0
     for start in range(0, len(intervals), 1000):  # 1000 mantissas cannot overflow.
         block = intervals[start : start + 1000]
-        product, exponents = 1.0, 0
+        product, exponents = 1.0, np.int64(0)
         for index in range(len(block)):
             bits = np.float64(block[index] if block[index] < LONGEST else 1.0).view(np.int64)
             exponents += (bits >> MANTISSA_BITS) - 1023
@@ -213,7 +230,7 @@ def _median_and_mode(
     while through <= upper:
         last += 1
         through += buckets[last]
-    kept = 0
+    kept = np.int64(0)
     for index in range(len(intervals)):
         value = bits[index]
         bits[np.uint64(kept)] = value

@@ -36,7 +36,7 @@ def store_feature(
     else:
         if isinstance(plan, TablePlan):
             columns = {"unit_id": unit_ids, **compute_columns(plan, session.trains)}
-            tables[slot.name] = write_table(storage, slot.name, columns)
+            tables[slot.name] = write_table(storage, slot.name, columns, schema=feature.table)
         else:
             parts = {"": plan} if isinstance(plan, ArrayPlan) else plan
             written = run_all(
@@ -71,7 +71,6 @@ def _write_array(
     has_gaps = any(run_all(write_shard, range(0, len(trains), size)))
     # Declaring a fill value makes xarray read floats, so whole data stay integers without one.
     fill = {"_FillValue": MISSING} if has_gaps else {}
-    writer.describe(name, {**plan.attrs, **fill, "coordinates": " ".join(plan.coords)})
-    for coordinate, variable in {"unit": ("unit", unit_ids), **plan.coords}.items():
-        writer.add(coordinate, *variable)
+    writer.describe(name, {**plan.attrs, **fill})
+    writer.label(name, {"unit": ("unit", unit_ids), **plan.coords})
     return writer.finish()

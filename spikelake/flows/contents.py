@@ -17,8 +17,7 @@ class Entry(NamedTuple):
 
 def contents(database: Database, snapshot: Snapshot) -> list[Entry]:
     """Describe each name. The size of a table is its rows, and of an array its sessions."""
-    descriptions = {name: f"A row is {table.row}." for name, table in TABLES.items()}
-    descriptions |= {name: f"A row is {row}." for name, row in VIEWS.items()}
+    descriptions = {name: f"A row is {table.row}." for name, table in (TABLES | VIEWS).items()}
     sessions: dict[str, int] = {}
     for output in snapshot.find("feature"):
         name, feature = output.slot.name, FEATURES.get(output.info["step"])

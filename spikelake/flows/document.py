@@ -20,17 +20,29 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def locate(text: str, pipeline: Path) -> Path:
-    """Fill in `${NAME}` or `${NAME:-default}`, and read the path from the pipeline's folder."""
+    """Fill in variables, and read the path from the pipeline's folder."""
+    # Whoever sets a variable means it from where they stand.
+    leading = VARIABLE.match(text)
+    folder = Path.cwd() if leading and os.environ.get(leading[1]) else pipeline.absolute().parent
+    return folder / Path(_fill(text)).expanduser()
 
-    def fill(match: re.Match[str]) -> str:
-        if given := os.environ.get(match[1]):
-            # Whoever sets a variable means it from where they stand.
-            return str(Path(given).expanduser().absolute()) if match.start() == 0 else given
-        if match[2] is None:
+
+def locate_or_address(text: str, pipeline: Path) -> str:
+    """Like `locate`, but leave a URL, or nothing, as it is."""
+    filled = _fill(text)
+    return filled if "://" in filled or not filled else str(locate(text, pipeline))
+
+
+def _fill(text: str) -> str:
+    """Replace `${NAME}` and `${NAME:-default}` from the environment."""
+
+    def value(match: re.Match[str]) -> str:
+        found = os.environ.get(match[1]) or match[2]
+        if found is None:
             raise InputError(f"set the environment variable {match[1]}")
-        return match[2]
+        return found
 
-    return pipeline.absolute().parent / Path(VARIABLE.sub(fill, text)).expanduser()
+    return VARIABLE.sub(value, text)
 
 
 def lake_of(pipeline: Path) -> Path | None:

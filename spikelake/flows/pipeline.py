@@ -16,7 +16,8 @@ from pydantic import (
 from spikelake.errors import InputError, NotFoundError, SpikelakeError
 from spikelake.featurestore.compute import Request, request
 from spikelake.featurestore.feature import FEATURES
-from spikelake.flows.document import locate, read_document
+from spikelake.flows.document import locate, locate_or_address, read_document
+from spikelake.models.jobs import find_job
 from spikelake.sources.format import naming
 from spikelake.sources.ingest import IngestOptions
 from spikelake.steps.step import Parameters, explain
@@ -73,6 +74,17 @@ class Settings(Parameters):
         return self.model_extra or {}
 
 
+class PullSection(Settings):
+    source: str
+    origin: str | None = Field(None, alias="from")
+    where: str | None = None
+
+    @field_validator("origin")
+    @classmethod
+    def _filled(cls, value: str, info: ValidationInfo) -> str:
+        return locate_or_address(value, info.context["path"]) if info.context else value
+
+
 class FeatureSection(Settings):
     feature: str | None = None
 
@@ -94,6 +106,7 @@ class Pipeline(Section):
     """A pipeline file. Sections of labels, features and models are named by what they make."""
 
     lake: Located | None = None
+    pull: list[PullSection] = Field(default_factory=list)
     sources: list[Source] = Field(default_factory=list)
     labels: dict[str, Labels] = Field(default_factory=dict)
     features: Annotated[dict[str, FeatureSection], BeforeValidator(_as_sections)] | None = None
@@ -117,9 +130,8 @@ def read_pipeline(path: Path) -> Pipeline:
             pipeline = Pipeline.model_validate(read_document(path), context={"path": path})
             pipeline.feature_requests()
             for name, section in pipeline.models.items():
-                from spikelake.models.celltype.kinds import find_kind
-
-                find_kind(section.model or name).step(section.settings)
+                model = section.model or name
+                find_job(model).step(model, section.settings)
         except ValidationError as error:
             raise InputError(explain(error)) from None
         except SpikelakeError as error:

@@ -78,7 +78,7 @@ def _embedded_server() -> dict[Any, Any]:
     if ready := migrated.exists():
         shutil.copyfile(migrated, database)
     listener = socket.create_server(("127.0.0.1", 0))
-    chosen = {
+    chosen: dict[Any, Any] = {
         settings.PREFECT_API_URL: f"http://127.0.0.1:{listener.getsockname()[1]}/api",
         settings.PREFECT_SERVER_DATABASE_CONNECTION_URL: f"sqlite+aiosqlite:///{database}",
         settings.PREFECT_API_DATABASE_MIGRATE_ON_START: not ready,

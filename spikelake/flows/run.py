@@ -8,6 +8,8 @@ from spikelake.errors import SpikelakeError
 from spikelake.featurestore.compute import update_features
 from spikelake.flows.pipeline import ModelSection, Pipeline
 from spikelake.flows.prefect_server import NO_CACHE, flow, reporting, task
+from spikelake.models.jobs import find_job, fit_model
+from spikelake.models.serving import serving_note, use
 from spikelake.report import IncompleteError, Report
 from spikelake.sources.ingest import ingest
 from spikelake.sources.labels import declare_labels
@@ -57,22 +59,14 @@ def _stages(catalog: Catalog, pipeline: Pipeline, file_name: str) -> Iterator[St
 
 
 def _model(catalog: Catalog, name: str, section: ModelSection) -> Report:
-    from spikelake.models.celltype.fit import fit
-    from spikelake.models.celltype.predict import predict
-    from spikelake.models.serving import serving_note, use
-
-    report = fit(
-        catalog,
-        section.model or name,
-        name=name,
-        scheme=section.labels,
-        where=section.where,
-        settings=section.settings,
+    model = section.model or name
+    report = fit_model(
+        catalog, model, section.settings, name=name, labels=section.labels, where=section.where
     )
     if section.use or section.scope:
         outdated = serving_note(catalog.snapshot(), name)
         report.notes = [note for note in report.notes if note not in outdated]
         report.include(use(catalog, name, scope=section.scope))
     if section.predict:
-        report.include(predict(catalog, name, where=section.predict))
+        report.include(find_job(model).predict(catalog, name, where=section.predict))
     return report

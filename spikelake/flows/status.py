@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from spikelake.catalog.snapshot import Slot, Snapshot
+from spikelake.catalog.snapshot import Snapshot
 from spikelake.catalog.sql import Database
-from spikelake.catalog.views import literal, units_where
-from spikelake.errors import SpikelakeError, counted
+from spikelake.errors import counted
 from spikelake.featurestore.compute import request, stored_requests
 from spikelake.featurestore.feature import FEATURES
+from spikelake.models.jobs import find_job
 
 
 class Status(NamedTuple):
@@ -58,25 +58,6 @@ def _features(snapshot: Snapshot) -> Iterator[Status]:
 
 def _models(database: Database, snapshot: Snapshot) -> Iterator[Status]:
     for fit in snapshot.find("fit"):
-        from spikelake.models.celltype.fit import is_stale
-
-        name, scheme = fit.slot.name, fit.info["scheme"]
-        choice = snapshot.get(Slot("serving", scheme))
-        serves = choice is not None and choice.info["model"] == name
-        parts = [f"{'serves' if serves else 'predicts'} {scheme}"]
-        [(score, level)] = database.rows(
-            f"SELECT balanced_accuracy, split_by FROM models WHERE model = {literal(name)}"
+        yield Status(
+            "model", fit.slot.name, *find_job(fit.info["step"]).describe(database, snapshot, fit)
         )
-        parts.append(f"balanced accuracy {score:.3f} by {level}" if level else "unscored")
-        try:
-            outdated = is_stale(database, snapshot, fit)
-            wanted = f"({fit.info['scope']}) AND ({fit.info['where'] or 'true'}\n)"
-            sessions = database.rows(units_where(wanted, "DISTINCT session_id"))
-        except SpikelakeError:  # Its condition reads a table that has since gone.
-            outdated, sessions = True, []
-        due = sum(not snapshot.get(Slot("predictions", name, session)) for (session,) in sessions)
-        if outdated:
-            parts.append("its sessions, labels or code have changed: fit it again")
-        elif due:
-            parts.append(f"{counted(due, 'session')} to predict")
-        yield Status("model", name, outdated or due > 0, "; ".join(parts))

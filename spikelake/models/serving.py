@@ -16,6 +16,8 @@ def use(catalog: Catalog, name: str, *, scope: str | None = None) -> Report:
 
     def change(draft: Draft) -> str:
         fit = draft.fit(name)
+        if "lacks" not in fit.info:
+            raise InputError(f"{name} is a {fit.info['step']} model, which gives no cell types.")
         if scope is None and fit.info["lacks"]:
             raise InputError(_lacking(fit))
         if scope is not None:
@@ -35,13 +37,15 @@ def settle_serving(draft: Draft) -> None:
         if unfit or fit.info["scheme"] != choice.slot.name:
             draft.remove(choice.slot)
     for fit in list(draft.find("fit")):
-        if not fit.info["lacks"] and not draft.get(Slot("serving", fit.info["scheme"])):
+        if fit.info.get("lacks") == [] and not draft.get(Slot("serving", fit.info["scheme"])):
             draft.put(_choice(fit, None))
 
 
 def serving_note(snapshot: Snapshot, name: str) -> list[str]:
     """Explain why a new fit's predictions are not in `cell_types`, if they are not."""
     fit = snapshot.fit(name)
+    if "lacks" not in fit.info:
+        return []
     choice = snapshot.get(Slot("serving", fit.info["scheme"]))
     if choice and choice.info["model"] == name:
         return []

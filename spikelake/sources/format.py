@@ -13,6 +13,15 @@ Recording = dict[str, Any]
 
 
 @dataclass(frozen=True)
+class Declared:
+    """What a user says about a file that the file may not say itself."""
+
+    sample_rate: float | None = None
+    time_unit: str | None = None
+    series: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Format:
     """A kind of recording.
 
@@ -29,7 +38,7 @@ class Format:
     name: str
     version: int
     recognises: Callable[[Path], bool]
-    read: Callable[[Path], Recording]
+    read: Callable[[Path, Declared], Recording]
     companions: Callable[[Path], list[Path]] = lambda path: []
 
 

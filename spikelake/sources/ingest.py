@@ -13,7 +13,7 @@ from spikelake.errors import InputError, SpikelakeError, counted
 from spikelake.report import Report, progress
 from spikelake.session import Session
 from spikelake.sources.discovery import Found, discover
-from spikelake.sources.format import Recording, naming
+from spikelake.sources.format import Declared, Recording, naming
 from spikelake.sources.interval_tables import read_intervals, read_trials
 from spikelake.sources.publishing import DEFAULT_DATASET, Incoming, Publisher
 from spikelake.steps.execution import batches, run_all
@@ -112,7 +112,7 @@ def ingest(
 def _read(found: Found, options: IngestOptions) -> Session:
     with naming(found.path):
         try:
-            recording = found.format.read(found.path)
+            recording = found.format.read(found.path, Declared(time_unit=options.time_unit))
         except InputError:
             raise
         except (ValueError, TypeError, LookupError) as error:

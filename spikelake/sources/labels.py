@@ -6,10 +6,11 @@ A label is tied to the hash of its unit's spikes, so it never moves to a re-cura
 from collections import Counter
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
-from spikelake.catalog.log import Catalog
+from spikelake.catalog.log import Catalog, author
 from spikelake.catalog.snapshot import Draft, Output, Slot
 from spikelake.catalog.sql import Database
 from spikelake.catalog.tables import read_table, write_table
@@ -31,7 +32,7 @@ CELL_CLASS_SYNONYMS = {
     **dict.fromkeys(["vip"], "VIP"),
 }
 
-Table = str | PathLike[str] | pd.DataFrame
+Table: TypeAlias = str | PathLike[str] | pd.DataFrame
 
 
 def label(
@@ -156,8 +157,8 @@ def _output(
     precedence: int,
     current: Output | None = None,
 ) -> Output:
-    columns = {**rows, "scheme": scheme, "precedence": precedence}
-    kept = current and current.tables["label_records"]
+    columns = {**rows, "scheme": scheme, "precedence": precedence, "author": author()}
+    kept = current.tables["label_records"] if current else None
     record = write_table(catalog.storage, "label_records", columns, kept)
     info = {"scheme": scheme, "origin": rows["origin"].iloc[0]}
     return Output(slot, hash_values(rows.to_numpy().tolist()), {"label_records": record}, info=info)

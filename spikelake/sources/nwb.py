@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from spikelake.errors import InputError, some
-from spikelake.sources.format import Format, Recording
+from spikelake.sources.format import Declared, Format, Recording
 from spikelake.sources.hdf5 import open_hdf5, text, values
 from spikelake.trains import split
 
@@ -22,7 +22,7 @@ DESCRIPTIONS = ("identifier", "session_description", "general/session_id", "gene
 WIDEST_COLUMN = 64
 
 
-def read_nwb(path: Path) -> Recording:
+def read_nwb(path: Path, declared: Declared) -> Recording:
     with open_hdf5(path) as file:
         return {"name": path.stem, **read_nwb_file(file)}
 
@@ -37,7 +37,8 @@ def read_nwb_file(file: h5py.File) -> Recording:
         raise InputError("this HDF5 file is not NWB: it has no nwb_version. Check its origin.")
     if "units/spike_times" not in file:
         raise InputError("there is no units table with spike_times. Sort the spikes first.")
-    units, notes = file["units"], []
+    units = file["units"]
+    notes: list[str] = []
     table = read_table(units, notes, skip=("spike_times", "obs_intervals"))
     described = _descriptions(file)
     simulated = "simulated" in described.get("keywords", "").lower().split()
@@ -89,7 +90,9 @@ def read_table(group: h5py.Group, notes: list[str], skip: Collection[str] = ()) 
 def _referenced_names(dataset: h5py.Dataset, references: np.ndarray) -> np.ndarray:
     # Finding an object's name searches the file, so do it once for each object.
     targets = [dataset.file[reference] if reference else None for reference in references]
-    names = {target: target.name.rpartition("/")[2] for target in set(targets) - {None}}
+    names = {
+        target: target.name.rpartition("/")[2] for target in set(targets) if target is not None
+    }
     return np.array([names.get(target) for target in targets], dtype=object)
 
 

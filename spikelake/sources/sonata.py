@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from spikelake.errors import InputError, some
-from spikelake.sources.format import Format, Recording, naming
+from spikelake.sources.format import Declared, Format, Recording, naming
 from spikelake.sources.grouping import group_by_unit
 from spikelake.sources.hdf5 import open_hdf5, text, values
 
@@ -19,7 +19,7 @@ V1_POPULATION = re.compile(
 CLASSES = {None: "E", "Pvalb": "PV", "Sst": "SST", "Htr3a": "VIP", "Vip": "VIP"}
 
 
-def read_sonata(path: Path) -> Recording:
+def read_sonata(path: Path, declared: Declared) -> Recording:
     nodes, notes = _read_nodes(path), []
     tables, trains, counts = [], [], []
     with open_hdf5(path) as file:
@@ -119,7 +119,7 @@ def _node_table(population: h5py.Group) -> pd.DataFrame:
             if isinstance(item, h5py.Dataset)
         }
         parts.append(pd.DataFrame(properties, index=members))
-    return table.join(pd.concat(parts), rsuffix="_in_group")
+    return table.combine_first(pd.concat(parts))
 
 
 def _with_types(nodes: pd.DataFrame, types_file: Path) -> pd.DataFrame:

@@ -1,9 +1,7 @@
 """The job that fits a classifier to known labels and publishes it with its scores."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -64,19 +62,12 @@ def is_stale(database: Database, snapshot: Snapshot, fit: Output) -> bool:
 
 
 def fit(
-    catalog: Catalog,
-    model: str,
-    *,
-    name: str | None = None,
-    scheme: str | None = None,
-    where: str | None = None,
-    settings: Mapping[str, Any] | None = None,
+    catalog: Catalog, step: Step, *, name: str, labels: str | None, where: str | None
 ) -> Report:
     """Fit unless the same fit is there, and predict the units that meet `where` in its scope."""
-    name, step = name or model, find_kind(model).step(settings or {})
     snapshot = catalog.snapshot()
     database = Database(catalog.storage, snapshot)
-    training = Training(database, snapshot, step, _choose_scheme(database, scheme), where)
+    training = Training(database, snapshot, step, _choose_scheme(database, labels), where)
     _check(training.units, training)
     candidates = training.candidates
     in_scope = candidates["dataset"].isin(training.units["dataset"])
@@ -93,7 +84,7 @@ def fit(
     earlier = predicted_units(database, name)
     earlier = earlier[earlier["modality"].isin(training.units["modality"])]
     targets = pd.concat([targets, earlier]).drop_duplicates("unit_id")
-    inputs = Inputs(catalog, snapshot, find_kind(model), targets["session_id"], report)
+    inputs = Inputs(catalog, snapshot, find_kind(step.name), targets["session_id"], report)
     output, fitted = _train(catalog, name, training, inputs, report)
     predictor = Predictor(catalog, output, fitted, inputs)
     predictions = predictor.outputs(snapshot, targets)
@@ -104,7 +95,7 @@ def fit(
         settle_serving(draft)
 
     parameters = {"as": name, "labels": training.scheme, "where": where, **step.parameters}
-    catalog.commit(model, parameters, publish)
+    catalog.commit(step.name, parameters, publish)
     report.include(predictor.report())
     report.notes += serving_note(catalog.snapshot(), name)
     return report

@@ -46,7 +46,7 @@ class Kind:
     @cached_property
     def _own_parameters(self) -> dict[str, Any]:
         hints = get_type_hints(self.estimator, include_extras=True)
-        own = fields(self.estimator)  # type: ignore[arg-type]
+        own = fields(self.estimator)
         return {field.name: (hints[field.name], field.default) for field in own}
 
     def step(self, settings: Mapping[str, Any]) -> Step:

@@ -1,0 +1,87 @@
+import dataclasses
+
+import pytest
+
+from spikelake import SpikelakeError
+from spikelake.featurestore.feature import FEATURES
+from tests.support import planted_session, rows, value
+
+TRIALS = {"start_time": [0, 10], "stop_time": [1, 11]}
+
+
+@pytest.fixture
+def lake(lake):
+    for seed in (1, 2):
+        lake.add(planted_session(seed, trials=TRIALS))
+    return lake
+
+
+def stale(lake):
+    return lake.status().query("stale")["name"].tolist()
+
+
+def test_only_what_is_stale_is_computed(lake):
+    lake.compute()
+    version = lake.version
+    lake.compute()
+    assert (lake.version, stale(lake)) == (version, [])
+    new = lake.add(planted_session(3))
+    assert "spike_stats" in stale(lake)
+    lake.compute()
+    assert rows(lake, f"SELECT DISTINCT inputs FROM runs WHERE version > {version}") == [([new],)]
+
+
+def test_a_new_version_of_a_feature_makes_it_stale(lake, monkeypatch):
+    lake.compute()
+    monkeypatch.setitem(FEATURES, "psth", dataclasses.replace(FEATURES["psth"], version=99))
+    assert stale(lake) == ["psth"]
+    assert lake.compute("psth").results == ["psth: computed for 2 sessions"]
+
+
+def test_where_picks_whole_sessions(lake):
+    lake.compute("spike_stats", where="subject_id = 'mouse2' AND source_unit_id = '0' -- one")
+    assert value(lake, "SELECT count(*) FROM spike_stats WHERE unit_id LIKE 'local/day2/%'") == 8
+    assert value(lake, "SELECT count(*) FROM spike_stats") == 8
+
+
+def test_other_parameters_of_a_table_need_their_own_name(lake):
+    with pytest.raises(SpikelakeError, match="--as"):
+        lake.compute("spike_stats", refractory_period=0)
+    lake.compute("spike_stats", name="plain", refractory_period=0)
+    lake.add(planted_session(3))
+    lake.compute()
+    joined = "plain JOIN spike_stats AS usual USING (unit_id)"
+    assert (
+        value(lake, f"SELECT count_if(plain.lvr = plain.lv AND usual.lvr > usual.lv) FROM {joined}")
+        == 24
+    )
+
+
+def test_one_name_never_mixes_parameters(lake):
+    lake.compute("psth")
+    with pytest.raises(SpikelakeError, match="other parameters for local/day2"):
+        lake.compute("psth", bin_size=0.5, where="subject_id = 'mouse1'")
+    lake.compute("psth", bin_size=0.5)
+    lake.compute()
+    assert lake.array("psth", "local/day2").sizes["time"] == 2
+
+
+@pytest.mark.parametrize(
+    ("feature", "options", "message"),
+    [
+        ("spikestats", {}, "Did you mean 'spike_stats'"),
+        ("psth", {"binsize": 1}, "Did you mean 'bin_size'"),
+        ("psth", {"bin_size": -1}, "greater than 0"),
+        ("psth", {"bin_size": 1e-9}, "past the limit"),
+        ("psth", {"start": 1, "stop": 0}, "after start"),
+        ("psth", {"name": "../x"}, "cannot name a table"),
+        ("psth", {"name": "units"}, "own tables"),
+        ("psth", {"where": "are = 1"}, "Cannot choose units"),
+        ("psth", {"where": "true); SELECT (1"}, "Cannot choose units"),
+        ("psth", {"where": "false"}, "No unit meets"),
+    ],
+)
+def test_mistakes_are_explained_and_write_nothing(lake, feature, options, message):
+    with pytest.raises(SpikelakeError, match=message):
+        lake.compute(feature, **options)
+    assert lake.version == 2

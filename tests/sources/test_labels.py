@@ -1,0 +1,62 @@
+import pandas as pd
+import pytest
+
+from spikelake import Session, SpikelakeError
+from tests.support import rows
+
+LABELS = "SELECT unit_id, label FROM cell_types ORDER BY 1"
+
+
+@pytest.fixture
+def lake(lake):
+    lake.add(Session("s", [[1, 2], [1, 3], [1, 4]]))
+    return lake
+
+
+def table(*pairs):
+    return pd.DataFrame([(f"local/s/{u}", name) for u, name in pairs], columns=["unit_id", "label"])
+
+
+def test_a_later_label_corrects_an_earlier_one_and_keeps_the_rest(lake):
+    lake.label("kind", table((0, "a"), (1, "b")))
+    report = lake.label("kind", table((1, "c")))
+    assert rows(lake, LABELS) == [("local/s/0", "a"), ("local/s/1", "c")]
+    assert report.notes == ["corrected 1 label: local/s/1"]
+    lake.label("kind", table((1, "c")))
+    assert lake.version == 3
+    lake.label("kind", table((2, "d")), replace=True)
+    assert rows(lake, LABELS) == [("local/s/2", "d")]
+
+
+def test_a_label_is_set_aside_when_its_spikes_change(lake, caplog):
+    lake.label("kind", table((0, "a"), (1, "b"), (2, "c")))
+    lake.add(Session("s", [[1, 2], [1, 3, 4]]), replace="local/s")
+    assert rows(lake, LABELS) == [("local/s/0", "a")]
+    assert rows(lake, "SELECT label FROM labels_set_aside ORDER BY 1") == [("b",), ("c",)]
+    assert "2 labels set aside" in caplog.text
+    lake.label("kind", table((1, "b")))
+    assert rows(lake, "SELECT label FROM labels_set_aside") == [("c",)]
+
+
+def test_unknown_units_are_reported_by_row_and_the_rest_kept(lake, tmp_path):
+    (tmp_path / "l.csv").write_text(
+        "My labels\n\nUnit ID;Label\nlocal/s/0;Pvalb\n\nlocal/s/9;Sst\n"
+    )
+    with pytest.raises(SpikelakeError, match=r"l.csv: the lake has no unit 'local/s/9' \(row 6\)"):
+        lake.label("cell_class", tmp_path / "l.csv")
+    assert rows(lake, LABELS) == [("local/s/0", "PV")]
+
+
+def test_two_labels_for_one_unit_are_refused(lake):
+    with pytest.raises(SpikelakeError, match="local/s/0 is 'a' in row 1 and 'b' in row 3"):
+        lake.label("kind", table((0, "a"), (1, "a"), (0, "b")))
+    assert not rows(lake, LABELS)
+
+
+def test_a_users_text_stays_text(lake):
+    nasty = "x'); DROP VIEW units; --"
+    lake.label(nasty, table((0, nasty), (1, "NA")))
+    assert rows(lake, "SELECT scheme, label FROM labels ORDER BY 2") == [
+        (nasty, "NA"),
+        (nasty, nasty),
+    ]
