@@ -1,7 +1,6 @@
 """NWB 2 files, read with h5py: only the few tables needed, whatever extensions they use."""
 
 import re
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +8,35 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from spikelake.errors import InputError, some
+from spikelake.errors import InputError
+from spikelake.sources.allen import anatomy, ecephys
 from spikelake.sources.format import Declared, Format, Recording
-from spikelake.sources.hdf5 import open_hdf5, text, values
+from spikelake.sources.hdf5 import Arrays, holds, open_hdf5, text
+from spikelake.sources.nwb_tables import (
+    ELECTRODES,
+    column_offsets,
+    describe,
+    interval_groups,
+    read_table,
+)
 from spikelake.trains import split
 
-ELECTRODES = "general/extracellular_ephys/electrodes"
-LIGHT_TABLES = ("processing/optotagging/optogenetic_stimulation",)
 LIGHT_NAMES = re.compile("opto|photostim", re.IGNORECASE)
-DESCRIPTIONS = ("identifier", "session_description", "general/session_id", "general/keywords")
-# A column with more values a row than this is a signal, not a property of the row.
-WIDEST_COLUMN = 64
+ALLEN_LFP = re.compile(r"probe_\w+_lfp\.nwb|lfp_probe_\w+\.nwb")
+
+
+class NoUnitsError(InputError):
+    """A sound NWB file without sorted spikes."""
 
 
 def read_nwb(path: Path, declared: Declared) -> Recording:
     with open_hdf5(path) as file:
-        return {"name": path.stem, **read_nwb_file(file)}
+        recording = {"name": path.stem, **read_nwb_file(file, Arrays())}
+        return anatomy.beside(path).amend(recording) if ecephys.recognises(file) else recording
 
 
-def read_nwb_file(file: h5py.File) -> Recording:
+def read_nwb_file(file: h5py.File, arrays: Arrays) -> Recording:
+    """Read an open file, whose large datasets come through `arrays`."""
     version = text(file.attrs.get("nwb_version", ""))
     if not version.removeprefix("NWB-").startswith("2"):
         if version or "nwb_version" in file or "processing" in file:
@@ -36,84 +45,54 @@ def read_nwb_file(file: h5py.File) -> Recording:
             )
         raise InputError("this HDF5 file is not NWB: it has no nwb_version. Check its origin.")
     if "units/spike_times" not in file:
-        raise InputError("there is no units table with spike_times. Sort the spikes first.")
+        raise NoUnitsError("there is no units table with spike_times. Sort the spikes first.")
+    if ecephys.recognises(file):
+        return ecephys.read_ecephys(file, arrays)
     units = file["units"]
+    offsets, spike_times = column_offsets(units, "spike_times"), arrays.whole(units["spike_times"])
     notes: list[str] = []
-    table = read_table(units, notes, skip=("spike_times", "obs_intervals"))
-    described = _descriptions(file)
-    simulated = "simulated" in described.get("keywords", "").lower().split()
+    waveforms = _waveforms(units, notes)
+    taken = ("spike_times", "obs_intervals", *(["waveform_mean"] if waveforms else []))
+    table = read_table(units, notes, skip=taken)
+    described = describe(file)
+    simulated = "simulated" in described["extra"].get("keywords", "").lower().split()
     return {
-        "spike_times": units["spike_times"][()],
-        "offsets": _offsets(units, "spike_times"),
+        "offsets": offsets,
         "units": _name_unit_columns(table, file),
         "observed": _observed(units),
+        **waveforms,
         **_intervals(file, notes),
-        "subject_id": described.pop("subject_id", None),
-        "start_time": described.pop("session_start_time", None),
+        **described,
         "modality": "simulation" if simulated else "ecephys",
-        "extra": described,
         "notes": notes,
+        "spike_times": spike_times(),
     }
 
 
-def read_table(group: h5py.Group, notes: list[str], skip: Collection[str] = ()) -> pd.DataFrame:
-    """Read a DynamicTable: ragged columns become lists, and references the names they point to."""
-    names, n_rows = set(group), len(group["id"])
-    columns, left = {}, []
-    for name in sorted(names - set(skip)):
-        if name.endswith("_index") and name.removesuffix("_index") in names:
-            continue
-        dataset = group[name]
-        if not isinstance(dataset, h5py.Dataset) or dataset.dtype.names or not dataset.ndim:
-            continue  # Compound columns only point into time series.
-        if dataset.size > WIDEST_COLUMN * n_rows or f"{name}_index_index" in names:
-            left.append(name)
-            continue
-        cells = values(dataset)
-        if h5py.check_ref_dtype(dataset.dtype):
-            cells = _referenced_names(dataset, cells)
-        if f"{name}_index" in names:
-            cells = [part.tolist() or None for part in split(cells, _offsets(group, name))]
-        elif cells.ndim > 1:
-            cells = cells.ravel() if cells.size == n_rows else cells.tolist()
-        if len(cells) != n_rows:
-            raise InputError(
-                f"{dataset.name} has {len(cells):,} values for {n_rows:,} rows. The file is "
-                "damaged or was cut short; get it again."
-            )
-        columns[name] = cells
-    if left:
-        notes.append(f"left the large columns of {group.name} in the file: {some(left)}")
-    return pd.DataFrame(columns)
-
-
-def _referenced_names(dataset: h5py.Dataset, references: np.ndarray) -> np.ndarray:
-    # Finding an object's name searches the file, so do it once for each object.
-    targets = [dataset.file[reference] if reference else None for reference in references]
-    names = {
-        target: target.name.rpartition("/")[2] for target in set(targets) if target is not None
-    }
-    return np.array([names.get(target) for target in targets], dtype=object)
-
-
-def _offsets(group: h5py.Group, column: str) -> np.ndarray:
-    data, index = group[column], group[f"{column}_index"]
-    if h5py.check_ref_dtype(index.dtype):  # Before NWB 2.0 was final, an index held regions.
-        ends = np.cumsum([data.regionref.selection(region)[0] for region in index[()]])
-    else:
-        ends = index[()].astype(np.int64)
-    if len(ends) and ends.max() > len(data):
-        raise InputError(
-            f"{index.name} runs to {ends.max():,}, but {column} has only {len(data):,} values. "
-            "The file is damaged or was cut short; get it again."
-        )
-    return np.r_[0, ends]
+def _waveforms(units: h5py.Group, notes: list[str]) -> Recording:
+    """Read each unit's mean waveform on the electrode where it is largest."""
+    means = units.get("waveform_mean")
+    if means is None or not means.size or means.ndim not in (2, 3):
+        return {}
+    if "waveform_mean_index" in units or len(means) != len(units["id"]):
+        return {}  # The standard does not say which axis of a ragged waveform is time.
+    rate = float(np.ravel(means.attrs.get("sampling_rate", np.nan))[0])
+    if not 0 < rate < np.inf:
+        notes.append("read no waveforms, because waveform_mean has no sampling_rate")
+        return {}
+    if means.ndim == 2:
+        return {"waveforms": means[()], "waveform_rate": rate}
+    peaks = [
+        mean[:, np.nan_to_num(np.fmax.reduce(mean) - np.fmin.reduce(mean)).argmax()].copy()
+        for mean in (row.astype(np.float64) for row in means)
+    ]
+    return {"waveforms": peaks, "waveform_rate": rate}
 
 
 def _observed(units: h5py.Group) -> list[np.ndarray] | None:
     if "obs_intervals" not in units or not units["obs_intervals"].size:
         return None
-    return split(units["obs_intervals"][()], _offsets(units, "obs_intervals"))
+    return split(units["obs_intervals"][()], column_offsets(units, "obs_intervals"))
 
 
 def _name_unit_columns(units: pd.DataFrame, file: h5py.File) -> pd.DataFrame:
@@ -156,12 +135,8 @@ def _first_electrodes(units: pd.DataFrame, file: h5py.File) -> pd.DataFrame:
 
 def _intervals(file: h5py.File, notes: list[str]) -> dict[str, Any]:
     """Read every interval table as trials, except invalid times, which are gaps."""
-    groups = dict(file.get("intervals", {}))
-    groups |= {path.rpartition("/")[2]: file[path] for path in LIGHT_TABLES if path in file}
     trials, gaps, light = [], None, []
-    for name, group in groups.items():
-        if not isinstance(group, h5py.Group) or "start_time" not in group or not len(group["id"]):
-            continue
+    for name, group in interval_groups(file).items():
         table = read_table(group, notes).rename(columns={"id": "source_trial_id"})
         if name == "invalid_times":
             gaps = table
@@ -179,24 +154,10 @@ def _intervals(file: h5py.File, notes: list[str]) -> dict[str, Any]:
     }
 
 
-def _descriptions(file: h5py.File) -> dict[str, str]:
-    datasets = {path: file[path] for path in (*DESCRIPTIONS, "session_start_time") if path in file}
-    datasets |= {f"subject/{name}": item for name, item in file.get("general/subject", {}).items()}
-    found = {
-        path.rpartition("/")[2]: text(item[()])
-        for path, item in datasets.items()
-        if isinstance(item, h5py.Dataset)
-    }
-    return {name: value for name, value in found.items() if value}
-
-
 def _recognises(path: Path) -> bool:
     if path.suffix.lower() == ".nwb":
-        return True
-    if not path.is_file() or not h5py.is_hdf5(path):
-        return False
-    with open_hdf5(path) as file:
-        return "nwb_version" in file.attrs
+        return not ALLEN_LFP.fullmatch(path.name)
+    return holds(path, lambda file: "nwb_version" in file.attrs)
 
 
-NWB = Format("NWB", 1, _recognises, read_nwb)
+NWB = Format("NWB", 2, _recognises, read_nwb, anatomy.files_beside)

@@ -10,7 +10,7 @@ import pandas as pd
 from spikelake.errors import InputError, some
 from spikelake.sources.format import Declared, Format, Recording, naming
 from spikelake.sources.grouping import group_by_unit
-from spikelake.sources.hdf5 import open_hdf5, text, values
+from spikelake.sources.hdf5 import holds, open_hdf5, text, values
 
 PER_SECOND = {"ms": 1e3, "milliseconds": 1e3, "s": 1.0, "seconds": 1.0}
 V1_POPULATION = re.compile(
@@ -160,10 +160,9 @@ def _name(path: Path) -> str:
 def _recognises(path: Path) -> bool:
     if path.suffix.lower() not in (".h5", ".hdf5") or not path.is_file():
         return False
-    if "spikes" not in path.stem.lower() and not h5py.is_hdf5(path):
-        return False
-    with open_hdf5(path) as file:
-        return isinstance(file.get("spikes"), h5py.Group)
+    # A broken file with such a name is worth reporting. Any other may be anything.
+    named = "spikes" in path.stem.lower()
+    return holds(path, lambda file: isinstance(file.get("spikes"), h5py.Group), if_broken=named)
 
 
 def _companions(path: Path) -> list[Path]:

@@ -1,0 +1,1 @@
+"""The Allen Institute's surveys: readers of their files, and the archives that list them."""
