@@ -7,14 +7,21 @@ from spikelake.errors import SpikelakeError
 from spikelake.version import __version__
 
 if TYPE_CHECKING:
+    from spikelake.featurestore.user_features import feature
     from spikelake.lake import Lake, open
     from spikelake.series import TimeSeries
     from spikelake.session import Session
 
-__all__ = ["Lake", "Session", "SpikelakeError", "TimeSeries", "__version__", "open"]
+__all__ = ["Lake", "Session", "SpikelakeError", "TimeSeries", "__version__", "feature", "open"]
 
 # Loaded on first use, so that a quick command does not wait for NumPy and pandas.
-_HOMES = {"Lake": "lake", "open": "lake", "Session": "session", "TimeSeries": "series"}
+_HOMES = {
+    "Lake": "lake",
+    "open": "lake",
+    "Session": "session",
+    "TimeSeries": "series",
+    "feature": "featurestore.user_features",
+}
 
 
 def __getattr__(name: str) -> Any:

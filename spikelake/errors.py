@@ -31,6 +31,10 @@ class LakeError(SpikelakeError):
     """The lake cannot be read or written."""
 
 
+class NotApplicable(Exception):
+    """A session lacks what a feature needs. The reason is stored, and it is not retried."""
+
+
 def some(items: Iterable[object], limit: int = 5) -> str:
     """List the first few items and count the rest.
 

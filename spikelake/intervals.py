@@ -3,8 +3,8 @@
 import numpy as np
 
 
-def merge(intervals: np.ndarray) -> np.ndarray:
-    """Sort intervals, join those that touch or overlap, and drop those of no length.
+def merge(intervals: np.ndarray, *, bridge: float = 0.0) -> np.ndarray:
+    """Sort intervals, join those at most `bridge` apart, and drop those of no length.
 
     >>> merge(np.array([[4.0, 10.0], [0.0, 6.0], [12.0, 12.0]])).tolist()
     [[0.0, 10.0]]
@@ -14,7 +14,7 @@ def merge(intervals: np.ndarray) -> np.ndarray:
         return intervals
     starts, stops = intervals[np.argsort(intervals[:, 0])].T
     reach = np.maximum.accumulate(stops)
-    apart = starts[1:] > reach[:-1]
+    apart = starts[1:] > reach[:-1] + bridge
     return np.column_stack([starts[np.r_[True, apart]], reach[np.r_[apart, True]]])
 
 

@@ -11,13 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.sql import Database
-from spikelake.errors import InputError
+from spikelake.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
     import duckdb
     import pandas as pd
     import xarray as xr
 
+    from spikelake.catalog.schema import Column
     from spikelake.catalog.snapshot import Snapshot
     from spikelake.report import Report
     from spikelake.session import Session
@@ -86,7 +89,14 @@ class Lake:
         return self.database().with_all_views()
 
     def database(self) -> Database:
-        return Database(self._catalog.storage, self._snapshot())
+        snapshot = self._snapshot()
+
+        def document(name: str) -> Mapping[str, Column]:
+            from spikelake.flows.contents import column_meanings
+
+            return column_meanings(snapshot, name)
+
+        return Database(self._catalog.storage, snapshot, document)
 
     def session(self, session_id: str) -> Session:
         """Load a session's spikes, units and trials."""
@@ -99,26 +109,53 @@ class Lake:
         name: str,
         session_id: str | None = None,
         *,
+        where: str | None = None,
         stimulus: str | None = None,
         model: str | None = None,
     ) -> xr.DataArray:
         """Open an array lazily: a feature, or a result of the fitted `model`.
 
-        Name the `stimulus` if the session has several.
+        Without a `session_id`, a feature spans the units that meet `where`, in order of their
+        ids and as they are at this version. Name the `stimulus` if there are several.
         """
-        from spikelake.featurestore.retrieval import open_array, open_model_array
+        from spikelake.featurestore.retrieval import open_across, open_array, open_model_array
 
         storage, snapshot = self._catalog.storage, self._snapshot()
         if model is not None:
             return open_model_array(storage, snapshot, model, name, session_id)
-        return open_array(storage, snapshot, name, session_id or "", stimulus)
+        if session_id is None:
+            return open_across(storage, snapshot, name, where, stimulus)
+        if where is not None:
+            raise InputError("Give a session_id or where, not both.")
+        return open_array(storage, snapshot, name, session_id, stimulus)
 
-    def tables(self) -> pd.DataFrame:
-        """List the tables, views and arrays."""
+    def features(
+        self,
+        names: str | Sequence[str] = (),
+        *,
+        where: str | None = None,
+        labels: str | None = None,
+    ) -> pd.DataFrame:
+        """Return feature tables, or columns of them, with a row for each unit, indexed by id.
+
+        `labels` names a scheme whose known labels become the column `label`.
+        """
+        from spikelake.featurestore.retrieval import feature_frame
+
+        names = [names] if isinstance(names, str) else names
+        return feature_frame(self._catalog.storage, self._snapshot(), names, where, labels)
+
+    def tables(self, name: str | None = None) -> pd.DataFrame:
+        """List the tables, views and arrays; or the columns of one, with units and meanings."""
         import pandas as pd
 
         from spikelake.flows.contents import contents
 
+        if name is not None:
+            if name not in (database := self.database()).names:
+                raise NotFoundError("table", name, database.names)
+            described = database.frame(f'DESCRIBE "{name}"')
+            return described[["column_name", "column_type", "unit", "meaning"]].fillna("")
         snapshot = self._snapshot()
         return pd.DataFrame(contents(Database(self._catalog.storage, snapshot), snapshot))
 
@@ -188,13 +225,23 @@ class Lake:
         return label(self._writable(), scheme, file, sql=sql, replace=replace).checked()
 
     def compute(
-        self, *features: str, name: str | None = None, where: str | None = None, **settings: Any
+        self,
+        *features: str,
+        name: str | None = None,
+        where: str | None = None,
+        scheduler: str | None = None,
+        **settings: Any,
     ) -> Report:
-        """Compute the stale features, by default all. Other keywords are their parameters."""
-        from spikelake.featurestore.compute import compute
+        """Compute the stale features, by default all. Other keywords are their parameters.
 
-        catalog = self._writable()
-        return compute(catalog, features, name=name, where=where, settings=settings).checked()
+        `scheduler` is the address of a Dask cluster whose workers can reach the lake.
+        """
+        from spikelake.featurestore.compute import compute
+        from spikelake.steps.execution import on_cluster
+
+        with on_cluster(scheduler):
+            report = compute(self._writable(), features, name=name, where=where, settings=settings)
+        return report.checked()
 
     def fit(
         self,
@@ -231,14 +278,16 @@ class Lake:
 
         return use(self._writable(), name, scope=scope)
 
-    def run(self, file: PathLike = PIPELINE_FILE) -> Report:
+    def run(self, file: PathLike = PIPELINE_FILE, *, scheduler: str | None = None) -> Report:
         """Bring what a pipeline file declares up to date, as a Prefect flow."""
         from spikelake.flows.pipeline import read_pipeline
 
         catalog, pipeline = self._writable(), read_pipeline(Path(file))
         from spikelake.flows.run import run
+        from spikelake.steps.execution import on_cluster
 
-        return run(catalog, pipeline, Path(file).name)
+        with on_cluster(scheduler):
+            return run(catalog, pipeline, Path(file).name)
 
     def _snapshot(self) -> Snapshot:
         return self._frozen or self._catalog.snapshot()

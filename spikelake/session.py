@@ -1,14 +1,14 @@
 """The one in-memory form of a recording, validated and repaired as it is made."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from spikelake import repair
+from spikelake import interop, repair
 from spikelake.errors import NotFoundError, counted
 from spikelake.series import TimeSeries
 from spikelake.trains import SpikeTrains, offsets_of
@@ -113,7 +113,7 @@ class Session:
         self.unit_names = repair.unit_names(self.units)
         sizes = None if amplitudes is None else repair.flatten(amplitudes, offsets)[0]
         self.spike_times, self.offsets, self.amplitudes = repair.repair_spikes(
-            times, bounds, sizes, self.notes
+            times, bounds, sizes, self.notes if bin_size is None else []
         )
         self.waveforms = repair.waveform_rows(waveforms, waveform_rate, len(self))
         span = repair.spike_span(self.spike_times, self.offsets)
@@ -126,6 +126,35 @@ class Session:
         self.observed = repair.subtract_each(declared, missing)
         self.excluded = repair.interval_pairs([] if excluded is None else excluded, "excluded")
         repair.check_clock(self.spike_times, span, self.observed, self.notes)
+
+    @classmethod
+    def from_counts(
+        cls, name: str, counts: ArrayLike, bin_size: float, starts: ArrayLike = 0.0, **details: Any
+    ) -> Self:
+        """Make events at bin centres from counts: (unit, bin), or (unit, trial, bin).
+
+        `starts` holds the left edge of the first bin, of each trial if there are trials. Only
+        the bins are observed time, less any that are NaN. Features of intervals skip the session.
+        """
+        repair.positive("bin_size", bin_size)
+        return cls(name, **interop.from_counts(counts, bin_size, starts) | details)
+
+    @classmethod
+    def from_pynapple(cls, name: str, group: Any, **details: Any) -> Self:
+        """Take a `TsGroup`, with its metadata, and its time support as observed time."""
+        return cls(name, **interop.from_pynapple(group) | details)
+
+    @classmethod
+    def from_neo(cls, name: str, trains: Iterable[Any], **details: Any) -> Self:
+        """Take neo `SpikeTrain`s in any time unit, each observed from `t_start` to `t_stop`."""
+        return cls(name, **interop.from_neo(trains) | details)
+
+    @classmethod
+    def from_spikeinterface(
+        cls, name: str, sorting: Any, *, segment: int | None = None, **details: Any
+    ) -> Self:
+        """Take one segment of a SpikeInterface sorting, with its unit properties."""
+        return cls(name, **interop.from_spikeinterface(sorting, segment) | details)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -141,6 +170,12 @@ class Session:
         sizes = {"unit": len(self), "spike": len(self.spike_times), "trial": len(self.trials)}
         contents = ", ".join(counted(size, noun) for noun, size in sizes.items())
         return f"<Session {self.name!r} ({self.modality}): {contents}>"
+
+    @cached_property
+    def in_population(self) -> np.ndarray:
+        """Which units count as their neighbours' population: all but noise."""
+        quality = self.units.get("quality", pd.Series("", index=self.units.index))
+        return (quality.astype("str").str.lower() != "noise").to_numpy(copy=True)
 
     @cached_property
     def recorded(self) -> SpikeTrains:
@@ -177,6 +212,14 @@ class Session:
             "obs_intervals_index": ("unit", offsets_of(self.observed)[1:]),
             "excluded": (("period", "bound"), self.excluded, seconds),
         }
+
+    def to_pynapple(self) -> Any:
+        """Return the spikes that features see as a `TsGroup`, keyed by whole-number ids if it can."""
+        return interop.to_pynapple(self)
+
+    def to_neo(self) -> list[Any]:
+        """Return the spikes that features see as a list of `SpikeTrain`s."""
+        return [interop.neo_train(self.trains, *pair) for pair in enumerate(self.unit_names)]
 
     def to_xarray(self) -> "xr.Dataset":
         """Return the arrays as they are stored in Zarr."""

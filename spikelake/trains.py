@@ -60,6 +60,14 @@ class SpikeTrains:
         """Yield each unit's observed intervals."""
         yield from split(self.observed, self.observed_offsets)
 
+    def observed_spikes(self, unit: int) -> np.ndarray:
+        """Return a copy of the spike times that fall in a unit's observed intervals."""
+        train = self.times[self.offsets[unit] : self.offsets[unit + 1]]
+        pieces = self.observed[self.observed_offsets[unit] : self.observed_offsets[unit + 1]]
+        lows, highs = train.searchsorted(pieces[:, 0]), train.searchsorted(pieces[:, 1], "right")
+        bounds = np.column_stack([lows, highs]).tolist()
+        return np.concatenate([train[:0], *(train[low:high] for low, high in bounds)])
+
     def observed_time(self) -> np.ndarray:
         """Return the seconds for which each unit was observed."""
         owner = np.repeat(np.arange(len(self)), np.diff(self.observed_offsets))

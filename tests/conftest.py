@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import spikelake
+from spikelake.featurestore.feature import FEATURES
 from tests.support import ROOT
 
 
@@ -55,3 +56,21 @@ def v1(shared, tmp_path_factory):
     lake, folder = spikelake.open(tmp_path_factory.mktemp("v1")), shared / "data/v1-reduced"
     lake.ingest(folder, dataset="v1", trials=folder / "trials.csv")
     return lake
+
+
+@pytest.fixture(autouse=True)
+def only_built_in_features():
+    """Forget the features that a test defines."""
+    before = dict(FEATURES)
+    yield
+    FEATURES.clear()
+    FEATURES.update(before)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """The address of a Dask scheduler on loopback, with a worker in another process."""
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None) as local:
+        yield local.scheduler_address

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -78,3 +79,48 @@ def planted_session(seed, classes=tuple(SHAPES) * 2, **details):
 
 def label_with_truth(lake, scheme="cell_class", where="true"):
     return lake.label(scheme, sql=f"SELECT unit_id, extra->>'truth' label FROM units WHERE {where}")
+
+
+def visual_session(n_units=6, shift=0.0, order=None, seed=0):
+    """Simulate a little of everything that features read, on a clock of 1/4096 s."""
+    rng, tables, start = np.random.default_rng(seed), [], 1.0
+    designs = {
+        "drifting_gratings": (1.5, 1.0, 4, {"orientation": range(0, 360, 90), "temporal_frequency": [1, 4]}),
+        "static_gratings": (0.25, 0.25, 6, {"orientation": [0, 60, 120], "spatial_frequency": [0.02, 0.08]}),
+        "natural_scenes": (0.25, 0.25, 6, {"frame": [-1, 0, 1, 2]}),
+        "gabors": (0.25, 0.25, 4, {"x_position": range(-20, 30, 10), "y_position": range(-20, 30, 10)}),
+    }  # fmt: skip
+    for name, (period, length, repeats, levels) in designs.items():
+        table = pd.DataFrame(list(product(*levels.values())) * repeats, columns=list(levels))
+        onsets = start + period * rng.permutation(len(table))
+        tables.append(
+            table.assign(stimulus_name=name, start_time=onsets, stop_time=onsets + length)
+        )
+        start += period * len(table) + 1
+    trials, trains = pd.concat(tables, ignore_index=True), []
+    for unit in range(n_units):
+        distance = (trials["x_position"] - 3 * unit + 5) ** 2 + (trials["y_position"] - 2) ** 2
+        tuned = 1 + np.cos(np.deg2rad(trials["orientation"] - 90 * unit))
+        gain = np.exp(-distance / 200).mul(3).fillna(tuned).fillna(unit % 3)
+        lengths = trials["stop_time"] - trials["start_time"]
+        owner = np.repeat(trials.index, rng.poisson(30 * gain * lengths))
+        evoked = trials["start_time"][owner] + rng.uniform(0.04, lengths[owner])
+        times = np.r_[evoked, rng.uniform(0, start, int(5 * start))]
+        trains.append(np.sort(np.floor(times * 4096)) / 4096 + shift)
+    samples = np.arange(60)
+    waves = [
+        0.4 * np.exp(-(((samples - 22 - 3 * unit) / 5) ** 2)) - np.exp(-(((samples - 15) / 2) ** 2))
+        for unit in range(n_units)
+    ]
+    order = range(n_units) if order is None else order
+    return Session(
+        "visual",
+        {unit: trains[unit] for unit in order},
+        trials=trials.assign(
+            start_time=trials["start_time"] + shift, stop_time=trials["stop_time"] + shift
+        ),
+        observed=[(shift, shift + start)],
+        gaps=[np.array([(10, 12.5)] if unit == 1 else []) + shift for unit in order],
+        waveforms=[waves[unit] for unit in order],
+        waveform_rate=30_000,
+    )

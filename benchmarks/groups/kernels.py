@@ -14,10 +14,9 @@ from scipy import signal, stats
 from benchmarks.timing import CORES, Row, best_time, threads
 from benchmarks.workload import gamma_session
 from spikelake.featurestore.band_power import BANDS, band_powers
-from spikelake.featurestore.feature import TablePlan
 from spikelake.featurestore.iei_histograms import log_edges, snippet_histograms
 from spikelake.featurestore.spike_stats import interval_statistics
-from spikelake.featurestore.storing import compute_columns
+from spikelake.featurestore.storing import join_columns, unit_blocks
 from spikelake.featurestore.windows import count_in_windows
 from spikelake.steps.execution import run_all
 from spikelake.trains import split
@@ -84,11 +83,11 @@ def run() -> Iterator[Row]:
         cases: list[tuple[str, str, float, Callable, list, Callable]] = [
             (
                 "Interval statistics", "Elephant", 30, elephant_statistics, neo_trains,
-                partial(compute_columns, TablePlan(interval_statistics), trains),
+                lambda: join_columns(run_all(interval_statistics, unit_blocks(trains))),
             ),
             (
                 "Band powers", "SciPy periodogram", 10, scipy_bands, arrays,
-                partial(compute_columns, TablePlan(band_powers), trains),
+                lambda: join_columns(run_all(band_powers, unit_blocks(trains))),
             ),
             (
                 "Snippet histograms", "NumPy loop", 100, numpy_histograms, arrays,

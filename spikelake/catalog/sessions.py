@@ -73,6 +73,7 @@ class SessionWriter:
             "origin": self.source_uri,
             "recording": [session.subject_id, session.start_time],
             "n_spikes": len(session.spike_times),
+            "population": hash_bytes(session.in_population),
         }
         return Output(
             session_slot(session_id),
@@ -107,6 +108,7 @@ class SessionWriter:
                 **{name: _text(units[name]) for name in UNIT_COLUMNS if name in units},
                 "n_spikes": np.diff(session.offsets),
                 "observed_time": session.trains.observed_time(),
+                "unit_index": np.arange(len(session)),
                 "spike_hash": self.spike_hashes,
                 "extra": pack_extra(units.drop(columns=UNIT_COLUMNS, errors="ignore")),
             },

@@ -2,15 +2,16 @@
 
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import duckdb
 
+from spikelake.catalog.schema import Column
 from spikelake.catalog.snapshot import Snapshot
 from spikelake.catalog.storage import Storage, unique_name
-from spikelake.catalog.views import definitions, units_where
+from spikelake.catalog.views import definitions, text_rows, units_where
 from spikelake.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 # A query with one of these words may look at tables that it does not name.
 INTROSPECTION = re.compile(r"\b(show|information_schema|pg_\w+|duckdb_\w+|sqlite_\w+)\b", re.I)
+DESCRIBE = re.compile(r'\s*desc(?:ribe)?\s+(?:table\s+)?"?(\w+)"?[\s;]*', re.I)
+Documenter = Callable[[str], Mapping[str, Column]]
 
 
 class Database:
@@ -26,7 +29,10 @@ class Database:
     Making a view opens all of its files, so a query should not pay for the others.
     """
 
-    def __init__(self, storage: Storage, snapshot: Snapshot) -> None:
+    def __init__(
+        self, storage: Storage, snapshot: Snapshot, document: Documenter | None = None
+    ) -> None:
+        self._storage, self._snapshot, self._document = storage, snapshot, document
         self.connection = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
@@ -35,7 +41,7 @@ class Database:
             }
         )
         self._waiting = definitions(storage, snapshot)
-        self.names = sorted(self._waiting)
+        self.names = sorted(name for name in self._waiting if not name.startswith("_"))
 
     def with_all_views(self) -> duckdb.DuckDBPyConnection:
         self._define(" ".join(self.names))
@@ -46,7 +52,7 @@ class Database:
         """Yield a query's result, if it has one. Errors in fetching it are explained too."""
         try:
             self._define(" ".join(self.names) if INTROSPECTION.search(text) else text)
-            yield self.connection.sql(text)
+            yield self.connection.sql(self._with_meanings(text))
         except duckdb.Error as error:
             if missing := re.search(r"Table with name \"?(.+?)\"? does not exist", str(error)):
                 advice = "A feature's table appears after `spikelake compute`."
@@ -72,12 +78,31 @@ class Database:
         except InputError as error:
             raise _bad_condition(where, error) from None
 
+    def _with_meanings(self, text: str) -> str:
+        """Add each column's unit and meaning to `DESCRIBE name`."""
+        match = DESCRIBE.fullmatch(text)
+        if not (match and self._document and (name := match[1].lower()) in self.names):
+            return text
+        rows = [
+            (key, column.unit or None, column.meaning)
+            for key, column in self._document(name).items()
+        ]
+        return f"""
+            SELECT * EXCLUDE (position)
+            FROM (SELECT *, row_number() OVER () AS position FROM (DESCRIBE "{name}"))
+            LEFT JOIN ({text_rows(["column_name", "unit", "meaning"], rows)}) USING (column_name)
+            ORDER BY position"""
+
     def _define(self, text: str) -> None:
         for word in re.findall(r"\w+", text.lower()):
             if write := self._waiting.pop(word, None):
                 definition = write()
                 if not definition.startswith("FROM read_"):  # A path is not a dependency.
                     self._define(definition)
+                if f"_read_{word}(" in definition:
+                    from spikelake.catalog.array_views import define_reader
+
+                    define_reader(self.connection, self._storage, self._snapshot, word)
                 self.connection.execute(f'CREATE VIEW "{word}" AS {definition}')
 
 

@@ -35,6 +35,15 @@ def units_where(condition: str | None, columns: str = "unit_id") -> str:
     return f"SELECT {columns} FROM {joined} WHERE ({condition or 'true'}\n)"
 
 
+def axes_table(array: str) -> str:
+    """Name the table of an array's coordinates. No user's name starts with an underscore."""
+    return f"_axes_{array}"
+
+
+def array_names(snapshot: Snapshot) -> set[str]:
+    return {output.slot.name for output in snapshot.find("feature") if output.arrays}
+
+
 def serving(snapshot: Snapshot) -> list[tuple[str, str, str]]:
     """Return the scheme, name and scope of each serving model."""
     return [
@@ -55,12 +64,13 @@ def definitions(storage: Storage, snapshot: Snapshot) -> dict[str, Callable[[], 
             paths.setdefault(name, []).append(record["path"])
     return {
         **{name: partial(_stored, storage, name, files) for name, files in paths.items()},
+        **{name: partial(_array, name) for name in array_names(snapshot)},
         "labels": lambda: f"SELECT * EXCLUDE (holds) FROM ({LATEST_LABELS}) WHERE holds",
         "labels_set_aside": lambda: (
             f"SELECT * EXCLUDE (holds) FROM ({LATEST_LABELS}) WHERE NOT holds"
         ),
         "cell_types": partial(_cell_types, snapshot),
-        "serving_models": lambda: _values(["scheme", "model", "scope"], serving(snapshot)),
+        "serving_models": lambda: text_rows(["scheme", "model", "scope"], serving(snapshot)),
         "skipped_features": partial(_skipped, snapshot),
         "runs": partial(_runs, storage, snapshot),
         "files": partial(_files, storage, snapshot),
@@ -77,6 +87,24 @@ def _stored(storage: Storage, name: str, paths: list[str]) -> str:
         return _empty(TABLES[name])
     files = _file_list(storage, paths)
     return f"FROM read_parquet({files}, union_by_name = true, hive_partitioning = false)"
+
+
+def _array(name: str) -> str:
+    # Unnesting a list of positions keeps each unit's rows together, as its values are stored.
+    return f"""
+        SELECT * EXCLUDE (_unit, _part, _position),
+               _read_{name}(session_id, _part, _unit, _position) AS "{name}"
+        FROM (
+            SELECT unit_id, session_id, unit_index AS _unit, unnest(positions, max_depth := 2)
+            FROM units JOIN (
+                SELECT session_id, list(axes) AS positions
+                FROM (
+                    SELECT session_id, struct_pack(*COLUMNS(* EXCLUDE (session_id))) AS axes
+                    FROM {axes_table(name)}
+                )
+                GROUP BY ALL
+            ) USING (session_id)
+        )"""
 
 
 def _cell_types(snapshot: Snapshot) -> str:
@@ -100,7 +128,7 @@ def _skipped(snapshot: Snapshot) -> str:
         for output in snapshot.find("feature")
         if "skipped" in output.info
     ]
-    return _values(["feature", "session_id", "reason"], rows)
+    return text_rows(["feature", "session_id", "reason"], rows)
 
 
 def _runs(storage: Storage, snapshot: Snapshot) -> str:
@@ -128,10 +156,10 @@ def _files(storage: Storage, snapshot: Snapshot) -> str:
             found.append((name, stimulus, record))
         for name, stimulus, record in found:
             rows.append((name, slot.session_id or None, stimulus, storage.location(record["path"])))
-    return _values(["name", "session_id", "stimulus", "path"], rows)
+    return text_rows(["name", "session_id", "stimulus", "path"], rows)
 
 
-def _values(columns: Sequence[str], rows: Sequence[Sequence[str | None]]) -> str:
+def text_rows(columns: Sequence[str], rows: Sequence[Sequence[str | None]]) -> str:
     """Return a query that gives these rows of text."""
     tuples = ", ".join(
         f"({', '.join(map(literal, row))})" for row in rows or [[None] * len(columns)]

@@ -31,6 +31,7 @@ Where = Annotated[
     Parameter(help="A SQL condition over units and their sessions, such as \"area = 'VISp'\"."),
 ]
 Name = Annotated[str | None, Parameter(name="--as", help="The name to keep the result under.")]
+Scheduler = Annotated[str | None, Parameter(help="The address of a Dask cluster for features.")]
 Settings = Annotated[
     list[str] | None, Parameter(name="--set", help="A parameter, as KEY=VALUE. May be repeated.")
 ]
@@ -161,6 +162,8 @@ def compute(
     name: Name = None,
     where: Where = None,
     settings: Settings = None,
+    module: list[Path] | None = None,
+    scheduler: Scheduler = None,
     lake: LakePath = None,
 ) -> None:
     """Compute the features that are missing or stale.
@@ -170,9 +173,13 @@ def compute(
     Parameters
     ----------
     features
-        Any of spike_stats, band_power, iei_histograms, trial_counts and psth; by default all.
+        By default all. `spikelake status` lists them.
+    module
+        A Python file with features of your own, besides those named in ./spikelake.toml.
     """
-    perform(lambda: open(lake).compute(*features, name=name, where=where, **_parse(settings)))
+    _load_features(module or [])
+    options: dict = {"name": name, "where": where, "scheduler": scheduler, **_parse(settings)}
+    perform(lambda: open(lake).compute(*features, **options))
 
 
 @app.command(sort_key=4)
@@ -234,7 +241,9 @@ def use(name: str, /, *, scope: str | None = None, lake: LakePath = None) -> Non
 
 
 @app.command(sort_key=7)
-def run(file: Path = Path(PIPELINE_FILE), /, *, lake: LakePath = None) -> None:
+def run(
+    file: Path = Path(PIPELINE_FILE), /, *, scheduler: Scheduler = None, lake: LakePath = None
+) -> None:
     """Bring what a pipeline file declares up to date, doing only what is stale.
 
     Parameters
@@ -242,7 +251,7 @@ def run(file: Path = Path(PIPELINE_FILE), /, *, lake: LakePath = None) -> None:
     file
         The pipeline file.
     """
-    perform(lambda: Lake(lake or default_location(file)).run(file))
+    perform(lambda: Lake(lake or default_location(file)).run(file, scheduler=scheduler))
 
 
 @app.command(sort_key=8)
@@ -276,14 +285,26 @@ def sql(
 
 
 @app.command(sort_key=9)
-def tables(*, lake: LakePath = None) -> None:
-    """List the tables and views with their rows, and the arrays with their sessions."""
-    show_frame(open(lake).tables())
+def tables(name: str | None = None, /, *, lake: LakePath = None) -> None:
+    """List the tables, views and arrays; or one's columns, with their units and meanings.
+
+    Parameters
+    ----------
+    name
+        A table, view or array.
+    """
+    listed = open(lake).tables(name)
+    if name is None:
+        listed = listed[listed["size"] > 0]
+    show_frame(listed)
+    if name is None:
+        print("\nEmpty tables are not shown. `spikelake tables NAME` explains each column.")
 
 
 @app.command(sort_key=10)
 def status(*, lake: LakePath = None) -> None:
     """Show what the lake holds, and what is stale."""
+    _load_features([])
     opened = open(lake)
     found = opened.status()
     print(f"{opened.path}, version {opened.version}\n")
@@ -294,13 +315,21 @@ def status(*, lake: LakePath = None) -> None:
     )
 
 
+def _load_features(modules: list[Path]) -> None:
+    from spikelake.featurestore.user_features import load_modules
+    from spikelake.flows.document import modules_of
+
+    pipeline = Path(PIPELINE_FILE)
+    load_modules([*(modules_of(pipeline) if pipeline.is_file() else []), *modules])
+
+
 def _parse(settings: list[str] | None) -> dict[str, str]:
     parsed = {}
     for setting in settings or []:
         key, equals, value = (part.strip() for part in setting.partition("="))
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {setting!r}.")
-        if key in ("name", "where", "labels", "model", "figures", "self"):
+        if key in ("name", "where", "labels", "model", "figures", "scheduler", "self"):
             raise InputError(f"{key} is not a parameter for --set. See the command's --help.")
         parsed[key] = value
     return parsed

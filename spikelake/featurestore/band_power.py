@@ -14,9 +14,9 @@ import numpy as np
 
 from spikelake.compiled import kernel, reduction
 from spikelake.featurestore.binning import first_from, slack, whole_bins
-from spikelake.featurestore.feature import TablePlan, register
+from spikelake.featurestore.context import Context
+from spikelake.featurestore.feature import TablePlan, finest_bin, register
 from spikelake.session import Session
-from spikelake.steps.step import Parameters
 from spikelake.trains import SpikeTrains
 
 BANDS = {
@@ -40,9 +40,9 @@ COLUMNS = "\n".join(
 
 
 @register(version=1, columns=COLUMNS)
-def band_power(session: Session, parameters: Parameters) -> TablePlan:
+def band_power(session: Session, parameters: Context) -> TablePlan:
     """Mean power of the spike train in the delta, theta, alpha, beta and gamma bands."""
-    return TablePlan(partial(band_powers, sample_rate=session.frame_rate or 1000.0))
+    return TablePlan(partial(band_powers, sample_rate=1 / finest_bin(session)))
 
 
 def band_powers(trains: SpikeTrains, *, sample_rate: float = 1000.0) -> dict[str, np.ndarray]:

@@ -2,40 +2,54 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.schema import check_name
-from spikelake.catalog.sessions import read_session
 from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
 from spikelake.catalog.sql import Database
 from spikelake.errors import InputError, SpikelakeError, counted, some
 from spikelake.featurestore.feature import FEATURES, find_feature
-from spikelake.featurestore.storing import store_feature
+from spikelake.featurestore.storing import Order, store_features
 from spikelake.hashing import hash_values
 from spikelake.report import Report, progress
-from spikelake.steps.execution import batches, run_all
+from spikelake.steps.execution import batches, run_tasks
 from spikelake.steps.step import Step
 
 
 @dataclass(frozen=True)
 class Request:
-    """A feature's step, and the name under which its values are kept."""
+    """A feature's step, and the name under which its values are kept.
+
+    `settings` are the parameters that were chosen; the others follow the code's defaults.
+    """
 
     name: str
     step: Step
+    settings: Mapping[str, Any] | None = None
 
     def slot(self, session: Output) -> Slot:
         return Slot("feature", self.name, session.slot.session_id)
 
+    def key(self, session: Output) -> str:
+        if find_feature(self.step.name).reads_population:
+            return self.step.key(session.key, session.info["population"])
+        return self.step.key(session.key)
+
     def is_stale(self, snapshot: Snapshot, session: Output) -> bool:
-        return not snapshot.holds(self.slot(session), self.step.key(session.key))
+        return not snapshot.holds(self.slot(session), self.key(session))
 
     def differs_from(self, output: Output) -> bool:
         stored = output.info["step"], output.info["parameters"]
         return stored != (self.step.name, self.step.parameters)
+
+    def order(self, session: Output) -> Order:
+        chosen = self.step.parameters if self.settings is None else self.settings
+        info = {**self.step.lineage, "settings": chosen}
+        return Order(find_feature(self.step.name), self.slot(session), self.key(session), info)
 
 
 def request(
@@ -46,11 +60,16 @@ def request(
     step, name = found.step(settings), check_name(name or feature)
     if name != feature and name in FEATURES:
         raise InputError(f"{name!r} is another feature's name. Choose a new one with --as.")
-    if name == feature and found.kind == "table" and step != found.step():
+    if name == feature and found.fixed_name and step != found.step():
         raise InputError(
             f"The table {name} holds the default parameters. Name a table for these with --as."
         )
-    return Request(name, step)
+    chosen = {key: step.parameters[key] for key in settings or {} if key in step.parameters}
+    return Request(name, step, chosen)
+
+
+def default_features() -> list[str]:
+    return [name for name, feature in FEATURES.items() if feature.default]
 
 
 def request_for_model(snapshot: Snapshot, step: Step) -> Request:
@@ -64,11 +83,13 @@ def request_for_model(snapshot: Snapshot, step: Step) -> Request:
 def stored_requests(snapshot: Snapshot) -> dict[str, Request]:
     """Return each feature that the lake holds, as today's code would compute it."""
     recipes = {output.slot.name: output.info for output in snapshot.find("feature")}
-    return {
-        name: Request(name, FEATURES[info["step"]].step(info["parameters"]))
-        for name, info in recipes.items()
-        if info["step"] in FEATURES
-    }
+    requests = {}
+    for name, info in recipes.items():
+        # A user's feature may not be loaded now, or may have lost a parameter.
+        with suppress(SpikelakeError):
+            step = find_feature(info["step"]).step(info["settings"])
+            requests[name] = Request(name, step, info["settings"])
+    return requests
 
 
 def compute(
@@ -91,7 +112,7 @@ def compute(
     if name or settings:
         requests = [request(features[0], name, settings)]
     else:
-        names = dict.fromkeys(features or [*FEATURES, *stored])
+        names = dict.fromkeys(features or [*default_features(), *stored])
         requests = [stored.get(feature) or request(feature) for feature in names]
     return update_features(catalog, requests, choose_sessions(catalog, snapshot, where))
 
@@ -118,28 +139,16 @@ def update_features(
     due = Counter(wanted.name for _, stale in work for wanted in stale)
     published: list[Output] = []
 
-    with progress("Computing features", due.total()) as advance:
-
-        def run(item: tuple[Output, list[Request]]) -> list[Output]:
-            stored, outputs = item[0], []
-            try:
-                session = read_session(catalog.storage, stored, with_series=False)
-            except SpikelakeError as error:
-                report.failures.append(f"{stored.slot.session_id}: {error}")
-                return []
-            for wanted in item[1]:
-                try:
-                    slot = wanted.slot(stored)
-                    outputs.append(
-                        store_feature(catalog.storage, slot, wanted.step, stored, session)
-                    )
-                except (SpikelakeError, OverflowError) as error:
-                    report.failures.append(f"{wanted.name} of {stored.slot.session_id}: {error}")
-                advance()
-            return outputs
-
+    with progress("Computing features", len(work)) as advance:
         for batch in batches(work, lambda item: item[0].info["n_spikes"]):
-            outputs = [output for made in run_all(run, batch) for output in made]
+            tasks = [
+                partial(store_features, catalog.storage, stored, [r.order(stored) for r in stale])
+                for stored, stale in batch
+            ]
+            outputs = []
+            for made, failures in run_tasks(tasks, advance):
+                outputs += made
+                report.failures += failures
             for wanted in requests:
                 if own := [output for output in outputs if output.slot.name == wanted.name]:
                     change = partial(_publish, wanted, own, report)

@@ -1,42 +1,51 @@
 """Peristimulus time histograms: the mean rate around the trials of each condition."""
 
 from functools import partial
+from typing import Any, Literal
 
 import numpy as np
+from pydantic import PositiveFloat
 
-from spikelake.featurestore.feature import ArrayPlan, check_size, register
-from spikelake.featurestore.stimuli import WindowParameters, labels_along, stimuli
+from spikelake.featurestore.feature import Annotated, ArrayPlan, check_size, register
+from spikelake.featurestore.smoothing import isj_bandwidths, smoothed_rates
+from spikelake.featurestore.stimuli import Grouped, WindowParameters, binned_stimuli
 from spikelake.featurestore.windows import mean_rates
 from spikelake.session import Session
-from spikelake.steps.step import Several
+from spikelake.trains import SpikeTrains
+
+NARROWEST, WIDEST = 0.01, 0.05
 
 
-class PsthParameters(WindowParameters):
-    """`by` names the trial columns that define a condition."""
+class PsthParameters(WindowParameters, Grouped):
+    """`smoothing` is a Gaussian's SD in seconds, or "isj" to choose one for each unit."""
 
-    by: Several[str] | None = None
+    smoothing: PositiveFloat | Literal["isj"] | None = None
 
 
-@register(version=1)
+@register(version=1, unit="Hz")
 def psth(session: Session, parameters: PsthParameters) -> dict[str, ArrayPlan]:
-    """Mean rate in hertz for each stimulus (unit, condition, time), over observed time."""
+    """Mean rate for each stimulus (unit, condition, time), over observed time."""
     plans = {}
-    for stimulus in stimuli(session, parameters):
-        columns = stimulus.conditions(parameters.by)
-        groups = np.zeros(len(stimulus.trials), np.int64)
-        if not columns.columns.empty:
-            # A blank sweep has no value in these columns, and is a condition of its own.
-            groups += columns.groupby(list(columns), dropna=False).ngroup().to_numpy()
-        _, firsts, n_trials = np.unique(groups, return_index=True, return_counts=True)
-        check_size(len(firsts) * stimulus.n_bins)
+    for stimulus, bins in binned_stimuli(session, parameters):
+        conditions = stimulus.conditions(parameters.by)
+        check_size(len(conditions) * bins.count)
+        window = {"groups": conditions.groups, **bins.around(stimulus)}
         plans[stimulus.name] = ArrayPlan(
-            partial(mean_rates, groups=groups, **stimulus.window),
-            sizes={"condition": len(firsts), "time": stimulus.n_bins},
-            coords={
-                "n_trials": ("condition", n_trials),
-                **stimulus.time_coords,
-                **labels_along("condition", columns.iloc[firsts]),
-            },
-            attrs={"units": "Hz", "bin_size": stimulus.bin_size},
+            partial(_rates, parameters.smoothing, window),
+            sizes={"condition": len(conditions), "time": bins.count},
+            coords={**conditions.coords, **bins.coords},
+            attrs={"units": "Hz", "bin_size": bins.size},
         )
     return plans
+
+
+def _rates(smoothing: float | str | None, window: dict[str, Any], trains: SpikeTrains) -> Annotated:
+    if smoothing is None:
+        return Annotated(mean_rates(trains, **window), {})
+    if not isinstance(smoothing, str):
+        return Annotated(smoothed_rates(trains, widths=smoothing, **window), {})
+    automatic = isj_bandwidths(trains, **window)
+    widths = automatic.clip(NARROWEST, WIDEST)
+    widths[np.isnan(automatic)] = WIDEST
+    rates = smoothed_rates(trains, widths=widths, **window)
+    return Annotated(rates, {"smoothing": widths, "isj_bandwidth": automatic})

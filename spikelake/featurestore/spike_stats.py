@@ -7,9 +7,9 @@ from pydantic import NonNegativeFloat
 
 from spikelake.compiled import kernel, reduction
 from spikelake.featurestore.binning import slack, spikes_within
+from spikelake.featurestore.context import Context
 from spikelake.featurestore.feature import TablePlan, register
 from spikelake.session import Session
-from spikelake.steps.step import Parameters
 from spikelake.trains import SpikeTrains
 
 # The mode and the gamma fit use only intervals shorter than a snippet.
@@ -19,7 +19,7 @@ MANTISSA_BITS = 52
 BUCKET_SHIFT = MANTISSA_BITS - 5
 
 
-class SpikeStatsParameters(Parameters):
+class SpikeStatsParameters(Context):
     refractory_period: NonNegativeFloat = 0.005
 
 
@@ -43,6 +43,8 @@ COLUMNS = """
 @register(version=1, columns=COLUMNS)
 def spike_stats(session: Session, parameters: SpikeStatsParameters) -> TablePlan:
     """Firing rate, and the size, spread and regularity of the intervals between spikes."""
+    if session.bin_size:  # Counts have a rate, but no intervals.
+        return TablePlan(lambda trains: {"firing_rate": interval_statistics(trains)["firing_rate"]})
     return TablePlan(
         partial(
             interval_statistics,

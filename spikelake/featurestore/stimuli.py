@@ -7,79 +7,124 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import PositiveFloat, model_validator
+from pydantic import PositiveFloat, field_validator, model_validator
 
-from spikelake.errors import NotFoundError
+from spikelake.errors import NotApplicable, NotFoundError
 from spikelake.featurestore.binning import whole_bins
-from spikelake.featurestore.feature import NotApplicable, check_size
+from spikelake.featurestore.context import Context, check_expression, evaluate
+from spikelake.featurestore.feature import check_size
 from spikelake.session import Session
-from spikelake.steps.step import Parameters
+from spikelake.steps.step import Several
 
-BOOKKEEPING = {"trial_id", "source_trial_id", "source_table", "stimulus_name", "stimulus_block"}
-BOOKKEEPING |= {"stimulus_index"}
+BOOKKEEPING = {"trial_id", "source_trial_id", "source_table", "onset", "is_invalid"}
+BOOKKEEPING |= {"stimulus_name", "stimulus_block", "stimulus_index"}
 LONGEST_FRAME = 0.06
 DEFAULT_BIN_SIZE = 0.01
 MOST_DEFAULT_BINS = 1000
 
 
-class WindowParameters(Parameters):
-    """A window in seconds from each trial's start.
+class TrialParameters(Context):
+    """A window from `start` to `stop` seconds after each trial's onset.
 
-    By default it lasts the median trial, in bins of 10 ms, or ten times that until there are
-    at most 1,000.
+    The onset is `start_time`, or else `align`: a time column, or SQL over the trial's columns.
+    By default the window lasts as long as the trial.
     """
 
+    align: str | None = None
     start: float = 0.0
     stop: float | None = None
+
+    _one_expression_too = field_validator("align")(check_expression)
+
+    @property
+    def by_trial(self) -> bool:
+        return True
+
+    @model_validator(mode="after")
+    def _has_length(self) -> Self:
+        if self.stop is not None and self.stop <= self.start:
+            raise ValueError("stop must be after start")
+        return self
+
+
+class WindowParameters(TrialParameters):
+    """Bins are 10 ms by default, or ten times that until there are at most 1,000."""
+
     bin_size: PositiveFloat | None = None
-    stimulus: str | None = None
 
     @model_validator(mode="after")
     def _holds_a_bin(self) -> Self:
-        if self.stop is not None:
-            if self.stop - self.start < (self.bin_size or DEFAULT_BIN_SIZE) * (1 - 1e-9):
+        if self.stop is not None and self.bin_size:
+            check_size((self.stop - self.start) / self.bin_size)
+            if not whole_bins(self.start, self.stop, self.bin_size):
                 raise ValueError("stop must be at least one bin_size after start")
-            check_size((self.stop - self.start) / (self.bin_size or math.inf))
         return self
+
+
+class Grouped(Context):
+    """`by` names the trial columns that define a condition."""
+
+    by: Several[str] | None = None
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """`groups` gives each trial's row of `table`, which has a row for each condition."""
+
+    groups: np.ndarray
+    table: pd.DataFrame
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def coords(self) -> dict[str, Any]:
+        names = [
+            ", ".join(f"{column}={_spell(value)}" for column, value in row.items()) or "all"
+            for row in (self.table.to_dict("records") or [{}])
+        ]
+        return {
+            "condition": ("condition", np.array(names, dtype=object)),
+            "n_trials": ("condition", np.bincount(self.groups)),
+            **labels_along("condition", self.table),
+        }
 
 
 @dataclass(frozen=True)
 class Stimulus:
-    """The trials of one stimulus, in order of time, and the bins that they share."""
+    """The trials of one stimulus in order of their `onset`, and the window after it."""
 
     name: str
     trials: pd.DataFrame
     start: float
-    bin_size: float
-    n_bins: int
+    stop: float
+    own_lengths: bool
 
     @property
-    def window(self) -> dict[str, Any]:
-        """The arguments that the counting kernels take."""
-        starts = self.trials["start_time"].to_numpy() + self.start
-        return {"starts": starts, "bin_size": self.bin_size, "n_bins": self.n_bins}
+    def onsets(self) -> np.ndarray:
+        return self.trials["onset"].to_numpy(copy=True)
 
     @property
-    def time_coords(self) -> dict[str, Any]:
-        def seconds(shift: float) -> np.ndarray:
-            return (self.start + self.bin_size * (np.arange(self.n_bins) + shift)).round(12)
+    def spans(self) -> dict[str, np.ndarray]:
+        """Each trial's window. Unless `stop` was set, it ends when that trial does."""
+        stops = self.onsets + self.stop
+        if self.own_lengths:
+            stops = np.where(self.trials["stop_time"].isna(), stops, self.trials["stop_time"])
+        return {"starts": self.onsets + self.start, "stops": stops}
 
-        return {
-            "time": ("time", seconds(0.5), {"units": "s"}),
-            "bin_left": ("time", seconds(0)),
-            "bin_right": ("time", seconds(1)),
-        }
+    def only(self, keep: Any) -> "Stimulus":
+        return Stimulus(self.name, self.trials[keep], self.start, self.stop, self.own_lengths)
 
-    def conditions(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    def columns(self, names: Sequence[str] | None = None) -> pd.DataFrame:
         """Return the named trial columns, or else those that look like conditions.
 
         Those vary, take each value twice on average, and are neither times nor bookkeeping.
         """
-        if columns is not None:
-            for column in columns:
-                if column not in self.trials:
-                    raise NotApplicable(str(NotFoundError("trial column", column, self.trials)))
-            return self.trials[list(columns)].apply(_plain)
+        if names is not None:
+            for name in names:
+                if name not in self.trials:
+                    raise NotApplicable(str(NotFoundError("trial column", name, self.trials)))
+            return pd.DataFrame({n: _plain(self.trials[n]) for n in names}, index=self.trials.index)
         plain = {
             name: _plain(values)
             for name, values in self.trials.items()
@@ -89,43 +134,121 @@ class Stimulus:
         chosen = {n: v for n, v in plain.items() if 1 < v.nunique(dropna=False) <= most}
         return pd.DataFrame(chosen, index=self.trials.index)
 
+    def conditions(self, by: Sequence[str] | None = None) -> Conditions:
+        columns, groups = self.columns(by), np.zeros(len(self.trials), np.int64)
+        if not columns.columns.empty:
+            # A blank sweep has no value in these columns, and is a condition of its own.
+            groups += columns.groupby(list(columns), dropna=False).ngroup().to_numpy()
+        firsts = np.unique(groups, return_index=True)[1]
+        return Conditions(groups, columns.iloc[firsts].reset_index(drop=True))
 
-def stimuli(session: Session, parameters: WindowParameters) -> Iterator[Stimulus]:
-    """Yield each stimulus whose window holds a bin."""
-    trials = session.trials.assign(trial_id=session.trials.index).dropna(subset="start_time")
-    if parameters.stimulus is not None:
-        trials = trials[trials["stimulus_name"] == parameters.stimulus]
-    if trials.empty:
-        raise NotApplicable(f"no {parameters.stimulus or 'trials'}")
-    found = False
+
+@dataclass(frozen=True)
+class Bins:
+    """The bins of a stimulus's window."""
+
+    start: float
+    size: float
+    count: int
+
+    def around(self, stimulus: Stimulus) -> dict[str, Any]:
+        """Return the arguments that the counting kernels take."""
+        return {"starts": stimulus.onsets + self.start, "bin_size": self.size, "n_bins": self.count}
+
+    @property
+    def coords(self) -> dict[str, Any]:
+        def seconds(shift: float) -> np.ndarray:
+            return (self.start + self.size * (np.arange(self.count) + shift)).round(12)
+
+        return {
+            "time": ("time", seconds(0.5), {"units": "s"}),
+            "bin_left": ("time", seconds(0)),
+            "bin_right": ("time", seconds(1)),
+        }
+
+
+def stimuli(
+    session: Session, parameters: TrialParameters, *, valid_only: bool = True
+) -> list[Stimulus]:
+    """Return each stimulus whose window has a known length."""
+    trials = session.trials.assign(
+        trial_id=session.trials.index, onset=_onsets(session, parameters)
+    )
+    trials = trials.dropna(subset="onset").sort_values("onset", kind="stable")
+    if valid_only and "is_invalid" in trials:
+        trials = trials[trials["is_invalid"] != True]  # noqa: E712 (it may be missing, too)
+    by = list(getattr(parameters, "by", None) or ())
+    for column in by:
+        if column not in trials:
+            raise NotApplicable(str(NotFoundError("trial column", column, session.trials)))
+    wanted = f"{' and '.join(by)}, and a known length" if by else "a known length; set stop"
+    found = []
     for name, rows in trials.groupby("stimulus_name"):
-        rows = _join_movie_frames(rows)
-        stop = _typical_duration(rows) if parameters.stop is None else parameters.stop
-        if not stop > parameters.start:
+        rows = _join_movie_frames(
+            rows.dropna(axis=1, how="all").assign(stop_time=rows["stop_time"])
+        )
+        if not set(by) <= set(rows):  # The columns belong to another stimulus.
             continue
-        tens = math.ceil(math.log10((stop - parameters.start) / MOST_DEFAULT_BINS) - 1e-9)
-        bin_size = parameters.bin_size or max(DEFAULT_BIN_SIZE, 10.0**tens)
-        if n_bins := whole_bins(parameters.start, stop, bin_size):
-            found = True
-            yield Stimulus(str(name), rows, parameters.start, bin_size, n_bins)
+        stop = _typical_duration(rows) if parameters.stop is None else parameters.stop
+        if stop > parameters.start and not _all_excluded(rows["onset"], session.excluded):
+            found.append(Stimulus(str(name), rows, parameters.start, stop, parameters.stop is None))
     if not found:
-        raise NotApplicable("no trial is known to last a whole bin; set stop and bin_size")
+        raise NotApplicable("no trials" if trials.empty else f"no trial has {wanted}")
+    return found
+
+
+def binned_stimuli(
+    session: Session, parameters: WindowParameters, *, valid_only: bool = True
+) -> Iterator[tuple[Stimulus, Bins]]:
+    found = False
+    for stimulus in stimuli(session, parameters, valid_only=valid_only):
+        tens = math.ceil(math.log10((stimulus.stop - stimulus.start) / MOST_DEFAULT_BINS) - 1e-9)
+        size = parameters.bin_size or max(session.bin_size or DEFAULT_BIN_SIZE, 10.0**tens)
+        if count := whole_bins(stimulus.start, stimulus.stop, size):
+            found = True
+            yield stimulus, Bins(stimulus.start, size, count)
+    if not found:
+        raise NotApplicable("no trial lasts a whole bin; set stop or bin_size")
 
 
 def labels_along(dimension: str, table: pd.DataFrame) -> dict[str, Any]:
-    """Turn trial columns into coordinates, renaming any that an array cannot carry."""
+    """Turn trial columns into coordinates, renaming any that an array or view cannot carry."""
     taken = {"unit", "trial", "condition", "time", "bin_left", "bin_right", "n_trials"}
+    taken |= {"unit_id", "session_id", "stimulus_name"}
     coords = {}
     for name, values in table.items():
         safe = "".join(letter if letter.isalnum() else "_" for letter in str(name)).strip("_")
-        while not safe or safe in taken:
+        while not safe or safe.lower() in taken:
             safe = f"trial_{safe}"
-        taken.add(safe)
+        taken.add(safe.lower())
         if pd.api.types.is_numeric_dtype(values):
             coords[safe] = (dimension, values.to_numpy())
         else:
             coords[safe] = (dimension, values.fillna("").to_numpy(dtype=object))
     return coords
+
+
+def _onsets(session: Session, parameters: TrialParameters) -> Any:
+    trials, align = session.trials, parameters.align
+    if align is None or trials.empty:
+        return trials["start_time"]
+    onsets = evaluate(trials, f"({align}\n)::DOUBLE").astype(float)
+    # Times on the session's clock advance with the trials; times within each trial do not.
+    starts = trials["start_time"][~np.isnan(onsets)]
+    if len(starts) > 2 and np.nanstd(onsets - trials["start_time"]) > 0.9 * np.std(starts) > 0:
+        raise NotApplicable(
+            f"{align} is not on the session's clock; if it counts from each trial's start, "
+            f"align to `start_time + {align}`"
+        )
+    return onsets
+
+
+def _all_excluded(onsets: pd.Series, excluded: np.ndarray) -> bool:
+    return bool((np.searchsorted(excluded.ravel(), onsets, "right") % 2).all())
+
+
+def _spell(value: Any) -> str:
+    return "" if pd.isna(value) else f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
 def _plain(values: pd.Series) -> pd.Series:
@@ -136,15 +259,15 @@ def _plain(values: pd.Series) -> pd.Series:
 
 def _typical_duration(trials: pd.DataFrame) -> float:
     """Return the median length to a millisecond; without stop times, the median spacing."""
-    lengths = (trials["stop_time"] - trials["start_time"]).dropna()
+    lengths = (trials["stop_time"] - trials["onset"]).dropna()
     if lengths.empty:
-        lengths = trials["start_time"].diff().dropna()
+        lengths = (trials["start_time"].shift(-1) - trials["onset"]).dropna()
     return round(float(lengths.median()), 3) if len(lengths) else math.nan
 
 
 def _join_movie_frames(trials: pd.DataFrame) -> pd.DataFrame:
     """Make each showing of a movie one trial, where the source has a row for each frame."""
-    if "frame" not in trials or not trials["start_time"].diff().median() < LONGEST_FRAME:
+    if "frame" not in trials or not trials["onset"].diff().median() < LONGEST_FRAME:
         return trials
     restarts = trials["frame"] == trials["frame"].iloc[0]
     showing = (restarts & ~restarts.shift(fill_value=False)).cumsum()

@@ -1,76 +1,149 @@
-"""Running one feature's plan over a session, block by block, into files."""
+"""Running features' plans over a session, block by block, into files."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
+from spikelake.catalog.array_views import axes_table, write_axes
 from spikelake.catalog.arrays import ArrayWriter, shard_rows
-from spikelake.catalog.sessions import unit_ids_of
+from spikelake.catalog.sessions import read_session, unit_ids_of
 from spikelake.catalog.snapshot import Output, Slot
 from spikelake.catalog.storage import Storage
 from spikelake.catalog.tables import write_table
+from spikelake.errors import NotApplicable, SpikelakeError
 from spikelake.featurestore.binning import MISSING
-from spikelake.featurestore.feature import ArrayPlan, NotApplicable, TablePlan, find_feature
+from spikelake.featurestore.context import Context, within
+from spikelake.featurestore.feature import Annotated, ArrayPlan, Feature, TablePlan
 from spikelake.session import Session
 from spikelake.steps.execution import run_all
-from spikelake.steps.step import Step
 from spikelake.trains import SpikeTrains
 
 BLOCK_UNITS = 32
 BLOCK_SPIKES = 250_000
+Result = TypeVar("Result")
 
 
-def store_feature(
-    storage: Storage, slot: Slot, step: Step, stored: Output, session: Session
-) -> Output:
-    """Compute a feature of a session and write its files, ready to be committed."""
-    feature = find_feature(step.name)
-    unit_ids = unit_ids_of(slot.session_id, session)
-    tables, arrays, info = {}, {}, step.lineage
+@dataclass(frozen=True)
+class Order:
+    """One feature of one session, with all that a worker needs to make its output."""
+
+    feature: Feature
+    slot: Slot
+    key: str
+    info: Mapping[str, Any]
+
+
+def store_features(
+    storage: Storage, stored: Output, orders: Sequence[Order]
+) -> tuple[list[Output], list[str]]:
+    """Compute features of a session and write their files. Return the outputs and failures."""
     try:
-        plan = feature.plan(session, feature.parameters(**step.parameters))
-    except NotApplicable as reason:
-        info["skipped"] = str(reason)
-    else:
-        if isinstance(plan, TablePlan):
-            columns = {"unit_id": unit_ids, **compute_columns(plan, session.trains)}
-            tables[slot.name] = write_table(storage, slot.name, columns, schema=feature.table)
-        else:
-            parts = {"": plan} if isinstance(plan, ArrayPlan) else plan
-            written = run_all(
-                lambda part: _write_array(storage, slot.name, part, unit_ids, session.trains),
-                list(parts.values()),
-            )
-            arrays = dict(zip(parts, written, strict=True))
-    return Output(slot, step.key(stored.key), tables, arrays, (stored.as_need,), info)
+        session = read_session(storage, stored, with_series=False)
+    except SpikelakeError as error:
+        return [], [f"{stored.slot.session_id}: {error}"]
+    jobs = [_Job(storage, stored, order) for order in orders]
+    run_all(lambda job: job.attempt(partial(job.plan, session)), jobs)
+    # One list of all the blocks keeps every core busy to the end.
+    run_all(lambda pair: pair[0].attempt(pair[1]), [(j, b) for j in jobs for b in j.blocks])
+    outputs = run_all(lambda job: job.attempt(job.finish), jobs)
+    return [output for output in outputs if output], [job.failure for job in jobs if job.failure]
 
 
-def compute_columns(plan: TablePlan, trains: SpikeTrains) -> Mapping[str, np.ndarray]:
-    """Compute a table's columns for blocks of units side by side."""
-    spikes_a_unit = max(1, trains.offsets[-1] // len(trains))
+def unit_blocks(trains: SpikeTrains) -> list[SpikeTrains]:
+    """Divide units into blocks that are each worth a task."""
+    spikes_a_unit = max(1, int(trains.offsets[-1]) // len(trains))
     size = max(BLOCK_UNITS, BLOCK_SPIKES // spikes_a_unit)
-    blocks = [trains.block(start, start + size) for start in range(0, len(trains), size)]
-    parts = run_all(plan.compute, blocks)
+    return [trains.block(start, start + size) for start in range(0, len(trains), size)]
+
+
+def join_columns(parts: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _write_array(
-    storage: Storage, name: str, plan: ArrayPlan, unit_ids: np.ndarray, trains: SpikeTrains
-) -> dict[str, Any]:
-    writer = ArrayWriter(storage, name)
-    sizes = {"unit": len(trains), **plan.sizes}
-    _, size = shard_rows(len(trains), math.prod(plan.sizes.values()))
+class _Job:
+    def __init__(self, storage: Storage, stored: Output, order: Order) -> None:
+        self.storage, self.stored, self.order = storage, stored, order
+        self.info = dict(order.info)
+        self.blocks: list[Callable[[], None]] = []
+        self.failure: str | None = None
+        self._columns: dict[int, Mapping[str, Any]] = {}
+        self._arrays: dict[str, _Array] = {}
 
-    def write_shard(start: int) -> bool:
-        values = plan.compute(trains.block(start, start + size))
-        writer.add_rows(name, sizes, start, values)
-        return values.dtype.kind == "i" and bool(values.min() == MISSING)
+    def attempt(self, work: Callable[[], Result]) -> Result | None:
+        try:
+            return None if self.failure else work()
+        except (SpikelakeError, OverflowError) as error:
+            self.failure = f"{self.order.slot.name} of {self.order.slot.session_id}: {error}"
+            return None
 
-    has_gaps = any(run_all(write_shard, range(0, len(trains), size)))
-    # Declaring a fill value makes xarray read floats, so whole data stay integers without one.
-    fill = {"_FillValue": MISSING} if has_gaps else {}
-    writer.describe(name, {**plan.attrs, **fill})
-    writer.label(name, {"unit": ("unit", unit_ids), **plan.coords})
-    return writer.finish()
+    def plan(self, session: Session) -> None:
+        feature, slot = self.order.feature, self.order.slot
+        self._unit_ids = unit_ids_of(slot.session_id, session)
+        parameters = feature.parameters(**self.info["parameters"])
+        try:
+            if isinstance(parameters, Context):
+                session = within(session, parameters)
+            plan = feature.plan(session, parameters)
+        except NotApplicable as reason:
+            self.info["skipped"] = str(reason)
+            return
+        if isinstance(plan, TablePlan):
+            self.blocks = [partial(self._add, plan, block) for block in unit_blocks(session.trains)]
+            return
+        for stimulus, part in ({"": plan} if isinstance(plan, ArrayPlan) else plan).items():
+            array = self._arrays[stimulus] = _Array(self.storage, slot.name, part, session.trains)
+            self.blocks += array.blocks()
+
+    def _add(self, plan: TablePlan, block: SpikeTrains) -> None:
+        self._columns[block.first] = plan.compute(block)
+
+    def finish(self) -> Output:
+        slot, tables = self.order.slot, {}
+        arrays = {name: array.finish(self._unit_ids) for name, array in self._arrays.items()}
+        if self._columns:
+            columns = join_columns([self._columns[first] for first in sorted(self._columns)])
+            tables[slot.name] = write_table(
+                self.storage,
+                slot.name,
+                {"unit_id": self._unit_ids, **columns},
+                schema=self.order.feature.table,
+            )
+        if arrays:
+            axes = {name: (a.plan.sizes, a.plan.coords) for name, a in self._arrays.items()}
+            tables[axes_table(slot.name)] = write_axes(self.storage, slot, axes)
+        return Output(slot, self.order.key, tables, arrays, (self.stored.as_need,), self.info)
+
+
+class _Array:
+    def __init__(self, storage: Storage, name: str, plan: ArrayPlan, trains: SpikeTrains) -> None:
+        self.name, self.plan, self.trains = name, plan, trains
+        self._writer = ArrayWriter(storage, name)
+        self._by_unit: dict[int, Mapping[str, np.ndarray]] = {}
+        self._has_gaps = False
+
+    def blocks(self) -> list[Callable[[], None]]:
+        _, size = shard_rows(len(self.trains), math.prod(self.plan.sizes.values()))
+        starts = range(0, len(self.trains), size)
+        return [partial(self._write_shard, self.trains.block(n, n + size)) for n in starts]
+
+    def _write_shard(self, block: SpikeTrains) -> None:
+        result = self.plan.compute(block)
+        values, by_unit = result if isinstance(result, Annotated) else (result, {})
+        sizes = {"unit": len(self.trains), **self.plan.sizes}
+        self._writer.add_rows(self.name, sizes, block.first, values)
+        self._by_unit[block.first] = by_unit
+        if values.dtype.kind == "i" and values.min() == MISSING:
+            self._has_gaps = True
+
+    def finish(self, unit_ids: np.ndarray) -> dict[str, Any]:
+        # Declaring a fill value makes xarray read floats, so whole data stay integers without one.
+        fill = {"_FillValue": MISSING} if self._has_gaps else {}
+        self._writer.describe(self.name, {**self.plan.attrs, **fill})
+        found = join_columns([self._by_unit[first] for first in sorted(self._by_unit)])
+        by_unit = {name: ("unit", values) for name, values in {"unit": unit_ids, **found}.items()}
+        self._writer.label(self.name, {**by_unit, **self.plan.coords})
+        return self._writer.finish()

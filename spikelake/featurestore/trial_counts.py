@@ -3,27 +3,27 @@
 from functools import partial
 
 from spikelake.featurestore.feature import ArrayPlan, check_size, register
-from spikelake.featurestore.stimuli import WindowParameters, labels_along, stimuli
+from spikelake.featurestore.stimuli import WindowParameters, binned_stimuli, labels_along
 from spikelake.featurestore.windows import count_in_windows
 from spikelake.session import Session
 
 
-@register(version=1)
+@register(version=1, unit="spikes")
 def trial_counts(session: Session, parameters: WindowParameters) -> dict[str, ArrayPlan]:
     """Spike counts for each stimulus (unit, trial, time); missing where not observed."""
     plans = {}
-    for stimulus in stimuli(session, parameters):
+    for stimulus, bins in binned_stimuli(session, parameters, valid_only=False):
         trials = stimulus.trials
-        check_size(len(trials) * stimulus.n_bins)
-        columns = stimulus.conditions().assign(start_time=trials["start_time"])
+        check_size(len(trials) * bins.count)
+        columns = stimulus.columns().join(trials.filter(["start_time", "is_invalid"]).astype(float))
         plans[stimulus.name] = ArrayPlan(
-            partial(count_in_windows, **stimulus.window),
-            sizes={"trial": len(trials), "time": stimulus.n_bins},
+            partial(count_in_windows, **bins.around(stimulus)),
+            sizes={"trial": len(trials), "time": bins.count},
             coords={
                 "trial": ("trial", trials["trial_id"].to_numpy()),
-                **stimulus.time_coords,
+                **bins.coords,
                 **labels_along("trial", columns),
             },
-            attrs={"units": "spikes", "bin_size": stimulus.bin_size},
+            attrs={"units": "spikes", "bin_size": bins.size},
         )
     return plans

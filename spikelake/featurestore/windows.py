@@ -150,3 +150,39 @@ def _add_observed(
             elif index * bin_size > right:
                 break
     return added
+
+
+def spike_ranges(
+    trains: SpikeTrains, *, starts: np.ndarray, stops: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return where each unit's spikes in each `[start, stop)` begin and end in `trains.times`.
+
+    `starts` must be sorted. Both positions are -1 for a window that was not wholly observed.
+    """
+    lows, highs = np.full((2, len(trains), len(starts)), MISSING)
+    _find_ranges(*trains.arrays, starts, stops, lows, highs)
+    return lows, highs
+
+
+@kernel
+def _find_ranges(
+    times: np.ndarray,
+    offsets: np.ndarray,
+    observed: np.ndarray,
+    observed_offsets: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    lows: np.ndarray,
+    highs: np.ndarray,
+) -> None:
+    for unit in range(len(lows)):
+        train = times[offsets[unit] : offsets[unit + 1]]
+        pieces = observed[observed_offsets[unit] : observed_offsets[unit + 1]]
+        spike = piece = 0
+        for window in range(len(starts)):
+            start, length = starts[window], stops[window] - starts[window]
+            spike, piece, whole = _locate(train, pieces, spike, piece, start, length)
+            if whole and length > 0:
+                edge = stops[window] - slack(abs(start) + length)
+                lows[unit, window] = offsets[unit] + spike
+                highs[unit, window] = offsets[unit] + first_from(train, spike, len(train), edge)

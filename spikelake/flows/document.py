@@ -49,3 +49,8 @@ def lake_of(pipeline: Path) -> Path | None:
     with naming(pipeline):
         named = read_document(pipeline).get("lake")
         return locate(str(named), pipeline) if named else None
+
+
+def modules_of(pipeline: Path) -> list[Path]:
+    with naming(pipeline):
+        return [locate(str(name), pipeline) for name in read_document(pipeline).get("modules", [])]

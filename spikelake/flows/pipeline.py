@@ -14,8 +14,8 @@ from pydantic import (
 )
 
 from spikelake.errors import InputError, NotFoundError, SpikelakeError
-from spikelake.featurestore.compute import Request, request
-from spikelake.featurestore.feature import FEATURES
+from spikelake.featurestore.compute import Request, default_features, request
+from spikelake.featurestore.user_features import load_modules
 from spikelake.flows.document import locate, locate_or_address, read_document
 from spikelake.models.jobs import find_job
 from spikelake.sources.format import naming
@@ -106,6 +106,7 @@ class Pipeline(Section):
     """A pipeline file. Sections of labels, features and models are named by what they make."""
 
     lake: Located | None = None
+    modules: list[Located] = Field(default_factory=list)
     pull: list[PullSection] = Field(default_factory=list)
     sources: list[Source] = Field(default_factory=list)
     labels: dict[str, Labels] = Field(default_factory=dict)
@@ -117,7 +118,7 @@ class Pipeline(Section):
     def feature_requests(self) -> list[Request]:
         """Return the declared features, or every built-in one if the file names none."""
         if self.features is None:
-            return [request(name) for name in FEATURES]
+            return [request(name) for name in default_features()]
         return [
             request(own.feature or name, name, own.settings) for name, own in self.features.items()
         ]
@@ -128,6 +129,7 @@ def read_pipeline(path: Path) -> Pipeline:
     with naming(path):
         try:
             pipeline = Pipeline.model_validate(read_document(path), context={"path": path})
+            load_modules(pipeline.modules)
             pipeline.feature_requests()
             for name, section in pipeline.models.items():
                 model = section.model or name

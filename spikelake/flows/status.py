@@ -7,8 +7,7 @@ from typing import NamedTuple
 from spikelake.catalog.snapshot import Snapshot
 from spikelake.catalog.sql import Database
 from spikelake.errors import counted
-from spikelake.featurestore.compute import request, stored_requests
-from spikelake.featurestore.feature import FEATURES
+from spikelake.featurestore.compute import default_features, request, stored_requests
 from spikelake.models.jobs import find_job
 
 
@@ -50,7 +49,7 @@ def _labels(database: Database) -> Iterator[Status]:
 
 def _features(snapshot: Snapshot) -> Iterator[Status]:
     sessions, stored = list(snapshot.find("session")), stored_requests(snapshot)
-    for name, wanted in ({name: request(name) for name in FEATURES} | stored).items():
+    for name, wanted in ({name: request(name) for name in default_features()} | stored).items():
         due = sum(wanted.is_stale(snapshot, session) for session in sessions)
         detail = f"{counted(due, 'session')} to compute" if due else "up to date"
         yield Status("feature", name, due > 0, detail)

@@ -1,8 +1,12 @@
 """Running pure functions side by side."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from spikelake.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -10,6 +14,8 @@ Result = TypeVar("Result")
 # A batch is what one commit publishes: the most that memory holds and that a crash can lose.
 BATCH_SPIKES = 40_000_000
 BATCH_SESSIONS = 64
+CONNECT_SECONDS = 10
+_cluster: ContextVar[Any] = ContextVar("cluster", default=None)
 
 
 def run_all(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -21,6 +27,47 @@ def run_all(function: Callable[[Item], Result], items: Sequence[Item]) -> list[R
     # A hand-made graph, because `dask.delayed` would search and hash the arguments.
     graph = {("task", index): (partial(function, item),) for index, item in enumerate(items)}
     return list(dask.threaded.get(graph, list(graph)))
+
+
+def run_tasks(tasks: Sequence[Callable[[], Result]], advance: Callable[[], None]) -> list[Result]:
+    """Run whole jobs, on the cluster inside `on_cluster` and else on threads.
+
+    A task should carry paths and return little, since both travel.
+    """
+
+    def run(task: Callable[[], Result]) -> Result:
+        result = task()
+        advance()
+        return result
+
+    if (client := _cluster.get()) is None:
+        return run_all(run, tasks)
+    import distributed
+
+    futures = [client.submit(task, pure=False) for task in tasks]
+    for _ in distributed.as_completed(futures, loop=client.loop):
+        advance()
+    return client.gather(futures)
+
+
+@contextmanager
+def on_cluster(address: str | None) -> Iterator[None]:
+    """Send `run_tasks` to the Dask scheduler at an address. None changes nothing."""
+    if address is None:
+        yield
+        return
+    import distributed
+
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address} ({error}). Start one.") from None
+    token = _cluster.set(client)
+    try:
+        yield
+    finally:
+        _cluster.reset(token)
+        client.close()
 
 
 def batches(items: Iterable[Item], spikes: Callable[[Item], int]) -> Iterator[list[Item]]:

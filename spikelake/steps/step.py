@@ -55,7 +55,7 @@ class Step:
     """What is computed, and how. The same step on the same inputs gives the same output."""
 
     name: str
-    version: int
+    version: int | str
     parameters: Mapping[str, Any]
 
     def key(self, *inputs: object) -> str:

@@ -67,14 +67,14 @@ def test_replacing_a_session_retires_its_results_in_the_same_commit(lake):
 
 def test_a_writer_whose_session_was_replaced_meanwhile_does_not_publish(lake, monkeypatch):
     name = lake.add(Session("s", [[1, 2, 3]]))
-    store = compute.store_feature
+    store = compute.store_features
 
     def store_then_lose_the_race(*arguments):
         output = store(*arguments)
         spikelake.open(lake.path).add(Session("s", [[1, 5]]), replace=name)
         return output
 
-    monkeypatch.setattr(compute, "store_feature", store_then_lose_the_race)
+    monkeypatch.setattr(compute, "store_features", store_then_lose_the_race)
     assert "replaced meanwhile" in lake.compute("spike_stats").notes[0]
     assert "spike_stats" not in lake.tables()["name"].tolist()
 

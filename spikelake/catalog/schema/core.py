@@ -44,6 +44,7 @@ TABLES = {
         quality         VARCHAR  The curator's word, else the sorter's
         n_spikes        BIGINT   Stored spikes, observed or not
         observed_time   DOUBLE   The time that features use [s]
+        unit_index      BIGINT   Its position in its session's arrays, from 0
         spike_hash      VARCHAR  The hash of its spike times
         extra           JSON     The source's other columns
         """,
