@@ -1,0 +1,1 @@
+"""Population dynamics: the modes and trajectories of units recorded together."""
