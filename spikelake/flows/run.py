@@ -6,8 +6,9 @@ from functools import partial
 from spikelake.catalog.log import Catalog
 from spikelake.errors import SpikelakeError
 from spikelake.featurestore.compute import update_features
-from spikelake.flows.pipeline import ModelSection, Pipeline
+from spikelake.flows.pipeline import ModelSection, Pipeline, PullSection
 from spikelake.flows.prefect_server import NO_CACHE, flow, reporting, task
+from spikelake.flows.pull import pull
 from spikelake.models.jobs import find_job, fit_model
 from spikelake.models.serving import serving_note, use
 from spikelake.report import IncompleteError, Report
@@ -44,6 +45,8 @@ def run(catalog: Catalog, pipeline: Pipeline, file_name: str) -> Report:
 
 
 def _stages(catalog: Catalog, pipeline: Pipeline, file_name: str) -> Iterator[Stage]:
+    for archive in pipeline.pull:
+        yield f"pull {archive.source}", partial(_pull, catalog, archive)
     for source in pipeline.sources:
         yield f"ingest {source.dataset}", partial(ingest, catalog, [source.path], source.options)
     requests = pipeline.feature_requests()
@@ -56,6 +59,10 @@ def _stages(catalog: Catalog, pipeline: Pipeline, file_name: str) -> Iterator[St
         )
     for name, section in pipeline.models.items():
         yield f"fit {name}", partial(_model, catalog, name, section)
+
+
+def _pull(catalog: Catalog, own: PullSection) -> Report:
+    return pull(catalog, own.source, origin=own.origin, where=own.where, settings=own.settings)
 
 
 def _model(catalog: Catalog, name: str, section: ModelSection) -> Report:

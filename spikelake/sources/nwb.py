@@ -1,4 +1,4 @@
-"""NWB 2 files, read with h5py: only the few tables needed, whatever extensions they use."""
+"""NWB files, read with h5py: only the few tables needed, whatever extensions they use."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from spikelake.errors import InputError
-from spikelake.sources.allen import anatomy, ecephys
+from spikelake.sources.allen import anatomy, ecephys, ophys
 from spikelake.sources.format import Declared, Format, Recording
 from spikelake.sources.hdf5 import Arrays, holds, open_hdf5, text
 from spikelake.sources.nwb_tables import (
@@ -31,8 +31,19 @@ class NoUnitsError(InputError):
 
 def read_nwb(path: Path, declared: Declared) -> Recording:
     with open_hdf5(path) as file:
+        if ophys.recognises(file):
+            return ophys.read_ophys(file, _events_file(path))
         recording = {"name": path.stem, **read_nwb_file(file, Arrays())}
         return anatomy.beside(path).amend(recording) if ecephys.recognises(file) else recording
+
+
+def _events_file(path: Path) -> Path:
+    if not (found := ophys.events_beside(path)):
+        raise InputError(
+            f"this NWB 1 file holds traces, and its events are in {path.stem}_events.npz. "
+            "Put that file beside it, or use `spikelake pull allen-2p`."
+        )
+    return found[0]
 
 
 def read_nwb_file(file: h5py.File, arrays: Arrays) -> Recording:
@@ -160,4 +171,8 @@ def _recognises(path: Path) -> bool:
     return holds(path, lambda file: "nwb_version" in file.attrs)
 
 
-NWB = Format("NWB", 2, _recognises, read_nwb, anatomy.files_beside)
+def _companions(path: Path) -> list[Path]:
+    return [*anatomy.files_beside(path), *ophys.events_beside(path)]
+
+
+NWB = Format("NWB", 2, _recognises, read_nwb, _companions)

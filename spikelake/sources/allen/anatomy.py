@@ -29,7 +29,7 @@ def in_cortex(areas: pd.Series) -> pd.Series:
     return areas.astype("str").str.match(ISOCORTEX, na=False)
 
 
-def read_csv(source: Path | IO[bytes], columns: list[str]) -> pd.DataFrame:
+def read_csv(source: str | Path | IO[bytes], columns: list[str]) -> pd.DataFrame:
     """Read one of the Allen Institute's tables, which must have these columns."""
     try:
         table = pd.read_csv(source, low_memory=False)

@@ -6,13 +6,13 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from spikelake.errors import InputError, counted
+from spikelake.errors import counted
 from spikelake.light_response import BASELINE, light_responses, pulse_onsets
-from spikelake.series import TimeSeries
 from spikelake.session import Session
 from spikelake.sources.allen.anatomy import CCF, UNREGISTERED, in_cortex
 from spikelake.sources.allen.cre_lines import INHIBITORY, cre_line
 from spikelake.sources.allen.presentations import read_presentations
+from spikelake.sources.allen.running import running_speed
 from spikelake.sources.format import Recording
 from spikelake.sources.hdf5 import Arrays, text
 from spikelake.sources.nwb_tables import (
@@ -56,7 +56,7 @@ def read_ecephys(file: h5py.File, arrays: Arrays) -> Recording:
         "offsets": offsets,
         "units": units,
         **_intervals(file, units["probe"], notes),
-        "series": _running_speed(file, notes),
+        "series": running_speed(file, RUNNING_SPEED, notes),
         **described,
         "notes": notes,
         "waveforms": waveforms(),
@@ -146,23 +146,6 @@ def _invalid_times(group: h5py.Group | None, notes: list[str]) -> pd.DataFrame:
     table = table.reindex(columns=["start_time", "stop_time", "tags"])
     labels = [tags[-1] if isinstance(tags, list) else "" for tags in table["tags"]]
     return table.assign(label=pd.Series(labels, dtype="str"))
-
-
-def _running_speed(file: h5py.File, notes: list[str]) -> dict[str, TimeSeries]:
-    for path in RUNNING_SPEED:
-        if f"{path}/timestamps" in file:
-            speed, times = file[f"{path}/data"][()], file[f"{path}/timestamps"][()]
-            return running_series(speed, times, notes)
-    return {}
-
-
-def running_series(speed: np.ndarray, times: np.ndarray, notes: list[str]) -> dict[str, TimeSeries]:
-    """Return the series `running_speed`. A fault in it does not cost the session's spikes."""
-    try:
-        return {"running_speed": TimeSeries(speed, times, unit="cm/s")}
-    except InputError as error:
-        notes.append(f"left out the running speed ({error})")
-        return {}
 
 
 def _opto_tags(recording: Recording) -> pd.DataFrame | None:

@@ -1,0 +1,194 @@
+"""Pulls from the sample bucket (synthetic spikes), and choices from the real tables."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import spikelake
+from spikelake import SpikelakeError
+from tests.archive_server import ArchiveServer
+from tests.support import ROOT, command, rows, value
+
+CACHE = "visual-coding-neuropixels/ecephys-cache"
+BEHAVIOR = "visual-behavior-neuropixels"
+TABLES = ("units", "trials", "labels", "series", "(SELECT * EXCLUDE (source_uri) FROM sessions)")
+
+
+@pytest.fixture
+def bucket(shared):
+    with ArchiveServer(shared / "samples/allen-bucket") as server:
+        yield server
+
+
+def assert_same_rows(lake, other):
+    for table in TABLES:
+        query = f"SELECT count(*), bit_xor(hash(t)) FROM {table} AS t"
+        assert rows(lake, query) == rows(other, query), table
+
+
+def test_a_pull_a_cache_folder_and_one_file_give_the_same_rows(lake, bucket, tmp_path):
+    where = "cre_line = 'Vip-IRES-Cre' AND list_contains(areas, 'VISl')"
+    report = lake.pull("allen-neuropixels", origin=bucket.url, where=where)
+    assert any("no cortical layer" in note for note in report.notes)
+    assert not [request for request in bucket.requests if "session_100000001" in request.path]
+    assert value(lake, "SELECT count(*) FROM labels WHERE label = 'VIP'") == 3
+    assert "Siegle" in value(lake, "SELECT citation FROM datasets WHERE terms LIKE 'Allen%'")
+
+    local = spikelake.open(tmp_path / "local")
+    file = bucket.root / CACHE / "session_100000003/session_100000003.nwb"
+    local.ingest(file, dataset="allen-neuropixels")
+    assert_same_rows(lake, local)
+    report = lake.pull("allen-neuropixels", origin=str(bucket.root / CACHE), where=where)
+    assert report.results == ["sessions: 1 with new metadata"]  # Its source_uri.
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        ("true", lambda table: table.index),
+        (
+            "cre_line = 'Sst-IRES-Cre' AND session_type = 'functional_connectivity'",
+            lambda table: (
+                table.query(
+                    "full_genotype.str.startswith('Sst') and session_type.str.startswith('func')"
+                ).index
+            ),
+        ),
+        ("probe_count < 6", lambda table: table.query("probe_count < 6").index),
+    ],
+)
+def test_the_real_tables_drive_a_dry_run(lake, shared, tmp_path, where, expected):
+    folder = shared / "data/allen-ecephys-tables"
+    report = lake.pull("allen-neuropixels", origin=str(folder), where=where, dry_run=True)
+    listed = [int(line.split()[1].partition("/")[2]) for line in report.results[:-1]]
+    sdk_table = pd.read_csv(folder / "session_table.csv.gz", index_col="id")
+    assert listed
+    assert listed == sorted(expected(sdk_table))
+    assert not (tmp_path / "lake").exists()
+
+
+def test_the_command_lists_sizes_and_fetches_no_recording(bucket, tmp_path):
+    arguments = ["--from", bucket.url, "--where", "sex = 'M'", "--dry-run"]
+    lines = command("pull", "allen-neuropixels", *arguments, cwd=tmp_path).stdout.splitlines()
+    assert lines[0].split() == ["new", "allen-neuropixels/100000001", "7.1", "MB"]
+    assert lines[2].startswith("2 sessions to fetch from files of 10.2 MB")
+    assert bucket.sent(".nwb") == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"where": "area = 'VISp'"}, "columns are .*genotype"),
+        ({"where": "true; DROP TABLE x"}, "Cannot choose sessions"),
+        ({"where": "id IN (FROM read_text('pyproject.toml') SELECT size)"}, "Cannot choose"),
+        ({"where": "sex = 'X'"}, "None of the archive's 3 sessions"),
+        ({"layer": "none"}, "Did you mean 'layers'"),
+        ({"layers": "lost.csv"}, "lost.csv: cannot be read"),
+        ({"origin": "no/such/folder"}, "neither a folder nor"),
+        ({"origin": str(ROOT / "examples")}, "has no sessions.csv"),
+    ],
+)
+def test_a_bad_request_is_explained_and_makes_no_lake(lake, bucket, tmp_path, options, message):
+    with pytest.raises(SpikelakeError, match=message):
+        lake.pull("allen-neuropixels", **{"origin": bucket.url, **options})
+    assert not (tmp_path / "lake").exists()
+
+
+def test_a_new_manifest_adds_one_replaces_one_and_leaves_the_third(lake, bucket, shared):
+    counts = pd.read_csv(shared / "samples/answers/behavior/sdk_unit_spike_counts.csv.gz")
+    for source, version in [("@0.9.0", "0.9.0"), ("", "0.10.0")]:
+        bucket.requests.clear()
+        report = lake.pull(f"allen-visual-behavior{source}", origin=bucket.url)
+        query = "SELECT source_unit_id::INT, n_spikes, n_trials FROM units NATURAL JOIN sessions"
+        expected = counts[counts["manifest_version"] == version].iloc[:, 2:]
+        assert sorted(rows(lake, query)) == list(expected.itertuples(index=False, name=None))
+        assert value(lake, "SELECT version FROM datasets") == version
+    assert report.results[0].startswith("sessions: 1 unchanged, 1 replaced, 1 added")
+    assert not [request for request in bucket.requests if "300000001" in request.path]
+    query = "SELECT extra->'left_right_ccf_coordinate' FROM units WHERE unit_id LIKE '%330000100'"
+    assert float(value(lake, query)) == 8102
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "project_metadata/ecephys_sessions.csv",
+        "behavior_ecephys_sessions/300000001/ecephys_session_300000001.nwb",
+    ],
+)
+def test_a_file_that_differs_from_its_manifest_is_refused(lake, bucket, tmp_path, key):
+    altered = bytearray((bucket.root / BEHAVIOR / key).read_bytes())
+    altered[-3] ^= 1
+    (tmp_path / "altered").write_bytes(altered)
+    bucket.replaced[f"{BEHAVIOR}/{key}"] = tmp_path / "altered"
+    with pytest.raises(SpikelakeError, match=f"{key} does not have the hash"):
+        lake.pull("allen-visual-behavior", origin=bucket.url, where="file_id = 1")
+
+
+def test_a_behavior_cache_gives_the_sessions_that_it_holds(lake, bucket, tmp_path):
+    cache, release = tmp_path / "cache", f"{BEHAVIOR}_project_manifest_v0.10.0.json"
+    unwanted = shutil.ignore_patterns("manifests", "300000002", "300000003")
+    shutil.copytree(bucket.root / BEHAVIOR, cache / f"{BEHAVIOR}-0.10.0", ignore=unwanted)
+    shutil.copyfile(bucket.root / BEHAVIOR / "manifests" / release, cache / release)
+    report = lake.pull("allen-visual-behavior", origin=str(cache))
+    assert value(lake, "SELECT session_id FROM sessions") == "allen-visual-behavior/300000001"
+    assert report.notes[0].startswith("skipped 2 sessions (300000002, 300000003)")
+
+
+def test_two_photon_events_and_stimuli_are_the_sdks(lake, bucket, shared, tmp_path):
+    lake.pull("allen-2p", origin=bucket.url)
+    answers = shared / "samples/answers/ophys"
+    cells = pd.read_csv(answers / "sdk_cells.csv.gz")
+    for known in pd.read_csv(answers / "sdk_metadata.csv.gz").itertuples():
+        session = lake.session(f"allen-2p/{known.ophys_experiment_id}")
+        own = cells[cells["ophys_experiment_id"] == known.ophys_experiment_id]
+        assert session.units["cell_id"].tolist() == own["cell_specimen_id"].astype(str).tolist()
+        assert np.diff(session.offsets).tolist() == own["n_events"].tolist()
+        sums = [part.sum() for part in np.split(session.amplitudes, session.offsets[1:-1])]
+        np.testing.assert_allclose(sums, own["event_sum"])
+        assert set(session.units["area"]) == {known.targeted_structure}
+        assert session.series["running_speed"].values.sum() == pytest.approx(known.running_sum)
+        period = (known.last_timestamp - known.first_timestamp) / (known.n_frames - 1)
+        assert session.frame_rate == pytest.approx(1 / period, rel=1e-3)
+
+        tables = np.load(answers / f"{known.ophys_experiment_id}_sdk_stimulus_tables.npz")
+        for key, expected in tables.items():
+            stimulus, column = key.split(".")
+            trials = session.trials[session.trials["stimulus_name"] == stimulus]
+            if column in ("start", "end"):
+                times = trials["start_time" if column == "start" else "stop_time"]
+                frames = (times - known.first_timestamp) / period
+                np.testing.assert_allclose(frames, expected, atol=0.4)
+            else:
+                ours = trials["is_blank" if column == "blank_sweep" else column]
+                np.testing.assert_array_equal(ours.astype(float), expected)
+
+    assert rows(lake, "SELECT scheme, label, count(*) FROM labels GROUP BY ALL ORDER BY ALL") == [
+        ("cell_class", "E", 12),
+        ("cell_class", "SST", 8),
+        ("cre_line", "Cux2-CreERT2", 12),
+        ("cre_line", "Sst-IRES-Cre", 8),
+        ("projection_group", "L2/3 IT", 12),
+    ]
+    local = spikelake.open(tmp_path / "local")
+    local.ingest(bucket.root / "visual-coding-2p/ophys_experiment_data", dataset="allen-2p")
+    assert_same_rows(lake, local)
+    lake.compute("band_power")
+    query = "SELECT count(psd_alpha), count(psd_beta), count(psd_gamma) FROM band_power"
+    assert rows(lake, query) == [(20, 0, 0)]
+
+
+def test_failed_containers_and_events_of_another_shape_are_left_out(lake, bucket, tmp_path):
+    key = "visual-coding-2p/ophys_experiments.json"
+    experiments = json.loads((bucket.root / key).read_text())
+    experiments[0]["experiment_container"]["failed"] = True
+    (tmp_path / "experiments").write_text(json.dumps(experiments))
+    events = "visual-coding-2p/ophys_experiment_events/20000000{}_events.npz"
+    bucket.replaced[key] = tmp_path / "experiments"
+    bucket.replaced[events.format(2)] = bucket.root / events.format(1)
+    with pytest.raises(SpikelakeError, match=r"200000002.nwb: its events have the shape \(12, "):
+        lake.pull("allen-2p", origin=bucket.url)
+    assert value(lake, "SELECT count(*) FROM sessions") == 0
