@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -11,6 +12,7 @@ from spikelake.errors import InputError, some
 from spikelake.sources.format import Declared, Format, Recording, naming
 from spikelake.sources.grouping import group_by_unit
 from spikelake.sources.hdf5 import holds, open_hdf5, text, values
+from spikelake.sources.sonata_config import find_run
 
 PER_SECOND = {"ms": 1e3, "milliseconds": 1e3, "s": 1.0, "seconds": 1.0}
 V1_POPULATION = re.compile(
@@ -19,58 +21,89 @@ V1_POPULATION = re.compile(
 CLASSES = {None: "E", "Pvalb": "PV", "Sst": "SST", "Htr3a": "VIP", "Vip": "VIP"}
 
 
+class Spikes(NamedTuple):
+    """A population's spikes as a file lists them."""
+
+    ids: np.ndarray
+    timestamps: np.ndarray
+    unit: str = "ms"
+
+
 def read_sonata(path: Path, declared: Declared) -> Recording:
     nodes, notes = _read_nodes(path), []
+    listed, description = _read_text(path) if path.suffix.lower() == ".csv" else _read_hdf5(path)
     tables, trains, counts = [], [], []
-    with open_hdf5(path) as file:
-        for population, group in _spike_groups(file, path, nodes).items():
-            ids = group["node_ids" if "node_ids" in group else "gids"][()].astype(np.int64)
-            if population not in nodes:
-                notes.append(f"no node file for {population!r}, so its silent nodes are unknown")
-            units = nodes.get(population, pd.DataFrame({"source_unit_id": np.unique(ids)}))
-            times, offsets = _trains(group["timestamps"], ids, units["source_unit_id"])
-            tables.append(units.assign(population=population))
-            trains.append(times)
-            counts.append(np.diff(offsets))
-        description = {name: text(file.attrs[name]) for name in file.attrs if name == "description"}
+    for name, spikes in listed.items():
+        population = name or _unnamed_population(path, nodes)
+        units = nodes.get(population)
+        if units is None:
+            notes.append(f"no node file for {population!r}, so its silent nodes are unknown")
+            units = pd.DataFrame({"source_unit_id": np.unique(spikes.ids)})
+        times, offsets = _trains(spikes, units["source_unit_id"])
+        tables.append(units.assign(population=population))
+        trains.append(times)
+        counts.append(np.diff(offsets))
     if not tables:
         raise InputError("the spikes group holds no population. Check the simulation's output.")
     units, labels = _describe_v1(pd.concat(tables, ignore_index=True))
+    run = find_run(path)
     return {
         "name": _name(path),
-        "spike_times": np.concatenate(trains),
+        "spike_times": trains[0] if len(trains) == 1 else np.concatenate(trains),
         "offsets": np.r_[0, np.cumsum(np.concatenate(counts))],
         "units": units,
         "labels": labels,
+        "observed": [(run.start_time, run.stop_time)] if run else None,
         "modality": "simulation",
         "extra": description,
         "notes": notes,
     }
 
 
-def _spike_groups(
-    file: h5py.File, path: Path, nodes: dict[str, pd.DataFrame]
-) -> dict[str, h5py.Group]:
-    spikes = file["spikes"]
-    if "gids" not in spikes:
-        return {name: group for name, group in spikes.items() if "timestamps" in group}
-    # The layout of 2018 does not name its population.
+def _read_hdf5(path: Path) -> tuple[dict[str, Spikes], dict[str, str]]:
+    with open_hdf5(path) as file:
+        root = file["spikes"]
+        groups = {"": root} if "timestamps" in root else dict(root)
+        listed = {
+            name: Spikes(
+                group["node_ids" if "node_ids" in group else "gids"][()].astype(np.int64),
+                group["timestamps"][()],
+                text(group["timestamps"].attrs.get("units", "ms")),
+            )
+            for name, group in groups.items()
+            if "timestamps" in group
+        }
+        return listed, {
+            name: text(file.attrs[name]) for name in file.attrs if name == "description"
+        }
+
+
+def _read_text(path: Path) -> tuple[dict[str, Spikes], dict[str, str]]:
+    table = pd.read_csv(path, sep=r"\s+", dtype={"timestamps": float, "node_ids": np.int64})
+    names = table.get("population", pd.Series("", index=table.index))
+    listed = {
+        str(name): Spikes(rows["node_ids"].to_numpy(), rows["timestamps"].to_numpy())
+        for name, rows in table.groupby(names.fillna(""))
+    }
+    return listed, {}
+
+
+def _unnamed_population(path: Path, nodes: dict[str, pd.DataFrame]) -> str:
+    """The layout of 2018 does not name its population, but the network may leave only one."""
     named = [name for name in nodes if path.stem.startswith(f"{name}_")]
     simulated = [name for name, table in nodes.items() if not _is_virtual(table)]
     candidates = named or simulated
-    return {candidates[0] if len(candidates) == 1 else "default": spikes}
+    return candidates[0] if len(candidates) == 1 else "default"
 
 
 def _is_virtual(nodes: pd.DataFrame) -> bool:
     return "model_type" in nodes and bool((nodes["model_type"] == "virtual").all())
 
 
-def _trains(
-    timestamps: h5py.Dataset, ids: np.ndarray, known: pd.Series
-) -> tuple[np.ndarray, np.ndarray]:
-    unit = text(timestamps.attrs.get("units", "ms"))
+def _trains(spikes: Spikes, known: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    ids, timestamps, unit = spikes
     if unit not in PER_SECOND:
-        raise InputError(f"{timestamps.name} is in {unit!r}. Use one of {some(PER_SECOND)}.")
+        raise InputError(f"the time of its spikes is in {unit!r}. Use one of {some(PER_SECOND)}.")
     if len(timestamps) != len(ids):
         raise InputError(
             f"there are {len(timestamps):,} timestamps but {len(ids):,} node ids. Write it again."
@@ -81,7 +114,7 @@ def _trains(
             f"nodes {some(np.unique(ids[owners < 0]))} spike but are not in the node file. "
             "Keep the spikes with the network that made them."
         )
-    return group_by_unit(timestamps[()], owners, len(known), per_second=PER_SECOND[unit])
+    return group_by_unit(timestamps, owners, len(known), per_second=PER_SECOND[unit])
 
 
 def _node_files(path: Path) -> list[Path]:
@@ -158,6 +191,11 @@ def _name(path: Path) -> str:
 
 
 def _recognises(path: Path) -> bool:
+    if path.suffix.lower() == ".csv" and path.is_file():
+        with path.open("rb") as file:
+            header = set(file.readline(100).split()) - {b"population"}
+        # BMTK writes the same spikes both ways.
+        return header == {b"timestamps", b"node_ids"} and not path.with_suffix(".h5").exists()
     if path.suffix.lower() not in (".h5", ".hdf5") or not path.is_file():
         return False
     # A broken file with such a name is worth reporting. Any other may be anything.
@@ -166,8 +204,8 @@ def _recognises(path: Path) -> bool:
 
 
 def _companions(path: Path) -> list[Path]:
-    nodes = _node_files(path)
-    return [*nodes, *filter(Path.exists, map(_types_file, nodes))]
+    nodes, run = _node_files(path), find_run(path)
+    return [*nodes, *filter(Path.exists, map(_types_file, nodes)), *([run.config] if run else [])]
 
 
-SONATA = Format("SONATA", 1, _recognises, read_sonata, _companions)
+SONATA = Format("SONATA", 2, _recognises, read_sonata, _companions)

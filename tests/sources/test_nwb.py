@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 from pynwb import NWBHDF5IO
@@ -17,6 +18,24 @@ def test_bytes_and_text_are_one_kind_of_value(lake, tmp_path):
     write_nwb(tmp_path / "b.nwb", [[2]], location=["VISp"])
     lake.ingest(tmp_path)
     assert value(lake, "SELECT count(*) FROM units WHERE area = 'VISp'") == 2
+
+
+@pytest.mark.parametrize("rate", [30_000.0, None])
+def test_the_mean_waveform_is_that_of_the_largest_electrode(lake, tmp_path, rate):
+    path = write_nwb(tmp_path / "a.nwb", [[1], [2]])
+    means = np.full((2, 100, 3), 5.0)
+    means[0, 10], means[1, 20] = [4, -9, 0], [1, np.nan, 30]
+    with h5py.File(path, "a") as file:
+        file["units/waveform_mean"] = means
+        if rate:
+            file["units/waveform_mean"].attrs["sampling_rate"] = rate
+    lake.ingest(path)
+    session = lake.session("local/a")
+    if rate:
+        np.testing.assert_array_equal(session.waveforms, [means[0, :, 1], means[1, :, 2]])
+    else:
+        assert session.waveforms is None
+        assert "has no sampling_rate" in session.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -42,3 +42,52 @@ def test_the_v1_network_has_the_counts_of_its_description(v1):
     }
     fine = dict(rows(v1, query.format("v1_type")))
     assert (len(fine), fine["e4"], fine["i23Sst"]) == (17, 300, 170)
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("300_cells", [("internal", 300, 13_010, 299)]),
+        ("300_cells_2018_gids", [("internal", 300, 11_330, 298)]),
+        ("300_intfire", [("v1", 300, 4322, 273)]),
+        ("bmtk_450cells/output_full", [("internal", 450, 4844, 404)]),
+        ("bmtk_450cells/output_prev", [("internal", 450, 8373, 396)]),
+        ("spike_files/spikes.old.h5", [("default", 14, 124, 14)]),
+        ("spike_files/spikes.one_pop.h5", [("v1", 14, 124, 14)]),
+        ("libsonata", [("All", 3, 5, 3), ("spikes1", 3, 5, 3), ("spikes2", 3, 5, 3)]),
+    ],
+)
+def test_example_networks_have_the_counts_of_their_description(lake, shared, path, expected):
+    lake.ingest(shared / "data/sonata-examples" / path)
+    query = "SELECT population, count(*), sum(n_spikes), count_if(n_spikes > 0) FROM units"
+    assert rows(lake, f"{query} GROUP BY ALL ORDER BY ALL") == expected
+
+
+def test_inputs_and_several_populations_are_read_when_named(lake, shared):
+    folder = shared / "data/sonata-examples"
+    lake.ingest([folder / "300_intfire/inputs", folder / "spike_files/spikes.multipop.h5"])
+    query = "SELECT population, sum(n_spikes) FROM units GROUP BY session_id, population ORDER BY 2"
+    assert rows(lake, query) == [("tw", 295), ("lgn", 2738), ("tw", 21_078), ("lgn", 123_356)]
+
+
+def test_a_run_is_observed_for_as_long_as_its_configuration_says(lake, shared):
+    lake.ingest(shared / "data/sonata-examples/300_intfire")
+    assert rows(lake, "SELECT DISTINCT observed_time FROM units") == [(3.0,)]
+
+
+def test_text_output_is_in_milliseconds_too(lake, tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/spikes.csv").write_text("node_ids timestamps population\n4 250 a\n4 1750 b\n")
+    lake.ingest(tmp_path / "run")
+    session = lake.session("local/run")
+    assert (session["a/4"].tolist(), session["b/4"].tolist()) == ([0.25], [1.75])
+
+
+def test_only_a_broken_file_that_may_be_spikes_is_a_failure(lake, tmp_path):
+    (tmp_path / "run").mkdir()
+    whole = write_spikes(tmp_path / "run/spikes.h5", "ms").read_bytes()
+    (tmp_path / "run/tracking.h5").write_bytes(whole[:2000])
+    assert "skipped 1 other file: tracking.h5" in lake.ingest(tmp_path / "run").notes
+    (tmp_path / "run/more_spikes.h5").write_bytes(whole[:2000])
+    with pytest.raises(SpikelakeError, match=r"more_spikes.h5: the file is truncated"):
+        lake.ingest(tmp_path / "run")
