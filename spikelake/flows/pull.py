@@ -26,7 +26,10 @@ def pull(
     """Fetch the archive's new and changed sessions. One that fails does not stop the others."""
     with start_pull(catalog, source, origin, settings or {}) as work:
         plan = work.plan(where)
-        return work.preview(plan) if dry_run else _as_flow(work, plan)
+        if dry_run:
+            return work.preview(plan).checked()
+        work.read_ahead(plan)  # Prefect takes seconds to start, in which the link would idle.
+        return _as_flow(work, plan)
 
 
 def _as_flow(work: Pull, plan: Plan) -> Report:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import duckdb
@@ -107,9 +107,11 @@ class Pull:
         for name, state in states.items():
             size = "size unknown" if sizes.get(name) is None else _bytes(sizes[name] or 0)
             self.report.results.append(f"{state:<8} {self.dataset}/{name}  {size}")
-        if errors := list(plan.unreachable.values()):
+        errors = plan.unreachable.values()
+        self.report.failures += [str(e) for e in errors if not isinstance(e, MissingError)]
+        if missing := [error for error in errors if isinstance(error, MissingError)]:
             self.report.notes.append(
-                f"the files of {counted(len(errors), 'session')} were not found, as in {errors[0]}"
+                f"found no file for {counted(len(missing), 'session')}, such as {missing[0]}"
             )
         total = sum(size or 0 for size in sizes.values())
         self.report.results.append(
@@ -117,6 +119,13 @@ class Pull:
             f"{len(plan.unchanged):,} unchanged. This dry run changed nothing."
         )
         return self.report
+
+    def read_ahead(self, plan: Plan) -> None:
+        """Start on the first session's files in the background."""
+        for name, offer in list(plan.due.items())[:1]:
+            pool = ThreadPoolExecutor(1)
+            plan.due[name] = replace(offer, read=pool.submit(offer.read).result)
+            pool.shutdown(wait=False)
 
     def begin(self, plan: Plan) -> None:
         self.catalog.create()
@@ -139,9 +148,9 @@ class Pull:
         if not self.catalog.snapshot().get(self._slot):
             self._record_dataset()  # No session is ever in the lake without its terms.
         stored = self._stored(name)
-        replace = stored.slot.session_id if stored else None
+        replaced = stored.slot.session_id if stored else None
         publisher = self._publisher
-        publisher.publish([publisher.prepare(session, self.dataset, uri, fingerprint, replace)])
+        publisher.publish([publisher.prepare(session, self.dataset, uri, fingerprint, replaced)])
 
     def finish(self, plan: Plan) -> Report:
         absent = [n for n, error in plan.unreachable.items() if isinstance(error, UnavailableError)]

@@ -192,3 +192,16 @@ def test_failed_containers_and_events_of_another_shape_are_left_out(lake, bucket
     with pytest.raises(SpikelakeError, match=r"200000002.nwb: its events have the shape \(12, "):
         lake.pull("allen-2p", origin=bucket.url)
     assert value(lake, "SELECT count(*) FROM sessions") == 0
+
+
+def test_the_example_runs_the_papers_tasks_on_the_sample_bucket(lake, bucket, monkeypatch):
+    monkeypatch.setenv("ALLEN_BUCKET", bucket.url)
+    lake.run(ROOT / "examples/allen.toml")
+    # The 13 planted tags; and the 20 cells less, in each experiment, a silent and a sparse one.
+    query = "SELECT model, count_if(held_out) FROM predictions GROUP BY ALL"
+    assert dict(rows(lake, query)) == {
+        f"{task}_{model}": count
+        for task, count in [("neuropixels", 13), ("calcium", 16)]
+        for model in ("logreg", "lolcat")
+    }
+    assert value(lake, "SELECT count(DISTINCT model) FROM model_scores") == 4

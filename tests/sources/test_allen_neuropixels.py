@@ -2,6 +2,7 @@
 
 import shutil
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -134,8 +135,6 @@ def test_opto_tags_are_the_planted_units_and_no_decoy(allen, answer):
 
 
 def test_the_evidence_for_each_rule_is_in_a_table(allen, answer):
-    import spikelake.featurestore.optotagging  # noqa: F401
-
     allen.compute("optotagging")
     allen.compute("optotagging", name="tutorial", rule="tutorial")
     theirs = pd.concat(answer(f"{name}/opto_rules") for name in SESSIONS).set_index("unit_id")
@@ -159,3 +158,19 @@ def test_the_evidence_for_each_rule_is_in_a_table(allen, answer):
     tagged = strict.query("responds")
     np.testing.assert_allclose(tagged["latency"] * 1000, planted[tagged.index], atol=0.5)
     assert value(allen, "SELECT count_if(responds) FROM optotagging") == 13
+
+
+def test_the_tables_of_a_real_file_are_understood(lake, shared, tmp_path):
+    # Its arrays were cut to ten rows but their indexes were not, so mend those.
+    real = shared / "data/nwb-samples/allen_ecephys_760693773_truncated.nwb"
+    with h5py.File(shutil.copyfile(real, tmp_path / "real.nwb"), "a") as file:
+        for column in ("spike_times", "waveform_mean"):
+            file[f"units/{column}_index"][:] = np.arange(1, 11)
+    lake.ingest(tmp_path / "real.nwb")
+    session = lake.session("local/760693773")
+    gratings = session.trials.query("stimulus_name == 'drifting_gratings'")
+    assert gratings["orientation"].tolist()[:2] == [0, 90]
+    assert set(gratings["spatial_frequency"].dropna()) == {0.04}
+    assert session.extra["session_type"] == "brain_observatory_1.1"
+    assert len(session.excluded) == 1
+    assert "found no waveform on the peak channel of 10 units" in session.notes

@@ -126,7 +126,7 @@ class Transfer:
         total = re.search(r"/(\d+)$", headers.get("Content-Range", ""))
         length = headers.get("Content-Length") if response.status_code == httpx.codes.OK else None
         if not (size := total[1] if total else length):
-            raise ArchiveError(
+            raise RefusedError(
                 f"{shown(self._url)}: the server does not tell the file's size, so a short copy "
                 "could not be noticed. Use another mirror."
             )
