@@ -53,7 +53,7 @@ class Encoder(BaseEstimator):
         The loss gains half of these times the squared weights, and their squared second
         differences over lags, for a stimulus scaled to SD 1. None chooses on held-out blocks.
     tol, max_iter
-        The search stops when a step promises less than `tol` nats of log-likelihood.
+        The search stops when a step gains less than `tol` nats of log-likelihood.
 
     Attributes
     ----------

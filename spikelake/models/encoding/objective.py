@@ -14,8 +14,8 @@ from spikelake.models.encoding.design import Term
 
 # With more weights than this, curvature is kept only within each channel's filter.
 MOST_JOINT_WEIGHTS = 600
-ROWS_A_WEIGHT = 20
-FEWEST_ROWS = 1000
+ROWS_A_WEIGHT = 50
+FEWEST_ROWS, MOST_ROWS = 1000, 6000
 # Thresholds and the softplus gain can drift without changing the fit. This holds them.
 WEAK_RIDGE = 0.1
 
@@ -99,7 +99,7 @@ class Objective:
         """
         cascade = self.cascade
         variance = at.slope if cascade.link == "linear" else at.expected
-        size = max(FEWEST_ROWS, ROWS_A_WEIGHT * max(map(len, self._blocks)))
+        size = min(MOST_ROWS, max(FEWEST_ROWS, ROWS_A_WEIGHT * max(map(len, self._blocks))))
         bins, stands_for = _sample(variance, self._mask, size)
         parts = [cascade.linear.rows(bins)]
         for design, active in zip(cascade.suppressive, at.active, strict=True):

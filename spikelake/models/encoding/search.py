@@ -10,8 +10,9 @@ from spikelake.models.encoding.cascade import Cascade
 from spikelake.models.encoding.objective import Evaluation, Objective
 
 MEMORY = 20
+STALL_ITERATIONS = 10
 # Curvature is estimated again once the loss has fallen by this many nats a spike.
-REFRESH_GAIN = 0.02
+REFRESH_GAIN = 0.05
 # Enough to rank penalties and starts, in nats.
 ROUGH_TOLERANCE = 0.02
 PENALTY_RANGE = (1e-2, 1e8)
@@ -26,11 +27,17 @@ class Solution(NamedTuple):
 
 
 def minimize(objective: Objective, start: np.ndarray, tol: float, max_iter: int) -> Solution:
-    """Run L-BFGS from the objective's own curvature, until a step promises under `tol` nats."""
+    """Run L-BFGS from the objective's own curvature, until a step gains under `tol` nats."""
     at = objective.evaluate(start)
     gradient, refreshed_at = objective.gradient(at), np.inf
     pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=MEMORY)
+    losses: deque[float] = deque(maxlen=STALL_ITERATIONS + 1)
     for iteration in range(max_iter):
+        losses.append(at.loss)
+        # On a rectifier's corners the gradient never vanishes, so only progress can tell.
+        stalled = iteration >= STALL_ITERATIONS and losses[0] - at.loss < STALL_ITERATIONS * tol
+        if stalled and objective.cascade.suppressive:
+            return Solution(at.weights, at.loss, iteration, True)
         if fresh := refreshed_at - at.loss > REFRESH_GAIN * objective.n_spikes:
             inverse, refreshed_at = objective.inverse_curvature(at), at.loss
             pairs.clear()
@@ -41,7 +48,6 @@ def minimize(objective: Objective, start: np.ndarray, tol: float, max_iter: int)
         better = _step(objective, at, direction, descent)
         if better is None:
             if fresh:
-                # On a rectifier's corner the gradient never vanishes, yet no step gains anything.
                 return Solution(at.weights, at.loss, iteration, -descent / 2 < ROUGH_TOLERANCE)
             refreshed_at = np.inf
             continue

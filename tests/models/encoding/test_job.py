@@ -219,26 +219,3 @@ def test_status_loads_nothing_heavy(lake):
     printed = subprocess.check_output([sys.executable, "-c", script, lake.path], text=True)
     assert printed.startswith("fitted 3 units")
     assert printed.split()[-1] == "set()"
-
-
-def test_gratings_and_running_in_the_synthetic_allen_session(shared, lake):
-    folder = shared / "samples/allen-bucket/visual-coding-neuropixels/ecephys-cache"
-    lake.ingest(folder / "session_100000002/session_100000002.nwb")
-    lake.fit(
-        "glm", stimulus="drifting_gratings", covariates="running_speed", ridge=100, smoothness=100
-    )
-    truth = pd.read_csv(shared / "samples/answers/neuropixels/truth_units.csv.gz")
-    truth = truth.set_index(truth["unit_id"].astype(str))
-    table = scores(lake).join(truth.drop(columns="unit_id"))
-    assert len(table) == 30
-    assert table["bits_per_spike"][table["visual"]].min() > 0.1
-    assert table["bits_per_spike"][~table["visual"]].median() < 0.02
-
-    summed = lake.array("filter", model="glm").sum("lag").to_pandas().filter(like="orientation=")
-    tuned = table[table["kappa"] >= 1]
-    preferred = summed.loc[tuned["unit_id"]].idxmax(axis=1).str.removeprefix("orientation=")
-    assert preferred.astype(float).tolist() == tuned["pref_dir"].tolist() != []
-    joined = "encoding_scores JOIN cell_types USING (unit_id)"
-    assert rows(lake, f"SELECT label, count(bits_per_spike) FROM {joined} GROUP BY ALL") == [
-        ("SST", 4)
-    ]

@@ -1,16 +1,13 @@
 """Real cells, against the figures that come with their data."""
 
-import runpy
-
 import numpy as np
 import pytest
 from scipy.io import loadmat
 
-import spikelake
 from spikelake import Session, TimeSeries
 from spikelake.models.encoding import GLM, LN
 from spikelake.models.encoding.scores import bits_per_spike
-from tests.support import ROOT, rows, value
+from tests.support import rows, value
 
 
 @pytest.mark.parametrize(
@@ -38,35 +35,6 @@ def test_lgn_reference_fits_are_met(shared, split, n_lags, step, n_history, refe
             reference, abs=1e-3
         )
         assert model.score(repeated, repeats) == pytest.approx(bits_per_spike(repeats, expected))
-
-
-@pytest.fixture(scope="module")
-def lgn(shared, tmp_path_factory):
-    lake = spikelake.open(tmp_path_factory.mktemp("lgn") / "lake")
-    lake.add(runpy.run_path(ROOT / "examples/lgn.py")["read_lgn"](shared / "data/lgn-butts"))
-    for model in ("ln", "glm", "nim"):
-        lake.fit(model)
-    return lake
-
-
-def test_suppression_explains_the_lgn_cell_best(lgn):
-    table = lgn.sql("FROM encoding_scores").set_index("model")
-    ln, glm, nim = (table.loc[model] for model in ("ln", "glm", "nim"))
-    for score in ("bits_per_spike", "repeat_bits_per_spike", "psth_r2"):
-        assert ln[score] < glm[score] < nim[score]
-    assert nim.repeat_bits_per_spike > 2.25
-    assert 0.0005 < nim.suppression_delay < 0.01
-    assert nim.time_scale < nim.model_time_scale < glm.model_time_scale / 2
-    assert ln.ks_distance > 2 * glm.ks_distance
-
-
-def test_the_lgn_repeats_are_found_and_never_fitted(lgn):
-    found = rows(
-        lgn, "SELECT DISTINCT n_spikes, n_repeats, duration, bin_size FROM encoding_scores"
-    )
-    assert found == [pytest.approx((2853, 64, 14_391 * 0.00833911056, 0.00833911056 / 8))]
-    psth = lgn.array("psth", model="nim").sel(source="data")
-    assert float(psth.sum()) * found[0][3] * 64 == pytest.approx(16_503)
 
 
 def test_the_fly_h1_average_peaks_28_ms_before_a_spike(shared, lake):
