@@ -57,9 +57,9 @@ def test_equals_the_paper_on_kilosort(lake, shared):
     folder = shared / "data/phy-kilosort/kilosort4-ibl"
     times, clusters = (np.load(folder / f"spike_{name}.npy") for name in ("times", "clusters"))
     trains = [times[clusters == cluster] / 30_000 for cluster in np.unique(clusters)]
-    lake.add(Session("ibl", trains, observed=[(0, 90)]))
-    lake.fit("pca", stop=50)
-    assert_equals_scikit_learn(lake, paper_recipe(trains))
+    lake.ingest(folder)
+    lake.fit("pca", max_bins=50_000)
+    assert_equals_scikit_learn(lake, paper_recipe(trains, np.ceil(times.min() / 30)))
 
 
 def reaching(seed=0, **details):

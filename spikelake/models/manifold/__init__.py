@@ -1,0 +1,1 @@
+"""Encoding manifolds: units placed by how alike their responses are (Dyballa et al.)."""
