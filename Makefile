@@ -5,7 +5,7 @@ else
 BIN := .venv/bin
 endif
 
-.PHONY: demo test lint format bench
+.PHONY: demo test lint format docs bench
 
 demo: .venv/installed
 	$(BIN)/spikelake demo
@@ -23,8 +23,13 @@ format: .venv/installed-dev
 	$(BIN)/ruff check --fix --exit-zero .
 	$(BIN)/ruff format .
 
+docs: .venv/installed
+	$(BIN)/python docs/reference.py
+
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)
+
+include parity.mk
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

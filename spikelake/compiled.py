@@ -33,6 +33,14 @@ def kernel(function: Function) -> Function:
     return cast(Function, _Kernel(function, {}))
 
 
+def inlined(function: Function) -> Function:
+    """Like `kernel`, for a helper so small that calling it would cost more than it does.
+
+    It may not make arrays, and so is spared counting references to those that it is given.
+    """
+    return cast(Function, _Kernel(function, {"forceinline": True, "_nrt": False}))
+
+
 def reduction(function: Function) -> Function:
     """Like `kernel`, for finite numbers that may be summed in any order, and so with SIMD."""
     return cast(Function, _Kernel(function, {"fastmath": {"reassoc", "nnan", "nsz", "contract"}}))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.sql import Database
@@ -89,8 +89,9 @@ class Lake:
         return self.database().with_all_views()
 
     def database(self) -> Database:
-        snapshot = self._snapshot()
+        return self._database(self._snapshot())
 
+    def _database(self, snapshot: Snapshot) -> Database:
         def document(name: str) -> Mapping[str, Column]:
             from spikelake.flows.contents import column_meanings
 
@@ -171,10 +172,10 @@ class Lake:
     def ingest(self, *paths: PathLike | list[PathLike], **options: Any) -> Report:
         """Add or update the recordings in files, folders and patterns.
 
-        The options are those of `spikelake ingest`: `dataset`, `trials`, `observed`, `exclude`,
-        `time_unit` and `replace`.
+        The options are those of `spikelake ingest`, such as `dataset` and `sample_rate`.
         """
-        from spikelake.sources.ingest import IngestOptions, ingest
+        from spikelake.sources.ingest import ingest
+        from spikelake.sources.options import IngestOptions
         from spikelake.steps.step import parse
 
         flat = [path for item in paths for path in (item if isinstance(item, list) else [item])]
@@ -199,13 +200,19 @@ class Lake:
         catalog = self._writable()
         return pull(catalog, source, origin=origin, where=where, dry_run=dry_run, settings=settings)
 
+    @overload
+    def add(self, session: Session, *, dataset: str = ..., replace: str | None = ...) -> str: ...
+    @overload
+    def add(self, session: list[Session], *, dataset: str = ...) -> list[str]: ...
     def add(
-        self, session: Session, *, dataset: str | None = None, replace: str | None = None
-    ) -> str:
-        """Add a session made from arrays, and return its id."""
-        from spikelake.sources.publishing import DEFAULT_DATASET, add_session
+        self, session: Session | list[Session], *, dataset: str = "", replace: str | None = None
+    ) -> str | list[str]:
+        """Add a session made from arrays and return its id; or a list of them, in fewer commits."""
+        from spikelake.sources.publishing import DEFAULT_DATASET, add_sessions
 
-        return add_session(self._writable(), session, dataset or DEFAULT_DATASET, replace)
+        sessions = session if isinstance(session, list) else [session]
+        ids = add_sessions(self._writable(), sessions, dataset or DEFAULT_DATASET, replace)
+        return ids if isinstance(session, list) else ids[0]
 
     def label(
         self,
@@ -277,6 +284,24 @@ class Lake:
         from spikelake.models.serving import use
 
         return use(self._writable(), name, scope=scope)
+
+    def export(
+        self,
+        output: PathLike,
+        *,
+        sql: str | None = None,
+        session: str | None = None,
+        model: str | None = None,
+        overwrite: bool = False,
+    ) -> Report:
+        """Write a query, a `.duckdb` file of all tables, a session's `.nwb`, or labels for Phy."""
+        from spikelake.sources.exports.export import export
+
+        snapshot = self._snapshot()
+        lake = (self._catalog.storage, snapshot, self._database(snapshot))
+        return export(
+            *lake, Path(output), sql=sql, session=session, model=model, overwrite=overwrite
+        )
 
     def run(self, file: PathLike = PIPELINE_FILE, *, scheduler: str | None = None) -> Report:
         """Bring what a pipeline file declares up to date, as a Prefect flow."""

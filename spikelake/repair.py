@@ -13,6 +13,7 @@ from spikelake.errors import InputError, counted, some
 from spikelake.trains import offsets_of, split
 
 MAX_DURATION = 7 * 86_400.0
+MAX_TIME = 1e10  # Room for Unix time.
 MAX_UNITS = 1_000_000
 MAX_TRIALS = 5_000_000
 
@@ -112,7 +113,9 @@ def spike_span(times: np.ndarray, offsets: np.ndarray) -> tuple[float, float] | 
 
 
 def repair_trials(trials: Any, span: tuple[float, float] | None, notes: list[str]) -> pd.DataFrame:
-    table = pd.DataFrame({"start_time": []} if trials is None else trials).reset_index(drop=True)
+    table = pd.DataFrame({"start_time": []} if trials is None else trials)
+    if table.index.name != "row":  # A table from a file comes with that file's row numbers.
+        table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
     if "start_time" not in table:
         raise InputError(f"Trials need a start_time column, but have {some(table.columns)}.")
     if len(table) > MAX_TRIALS:
@@ -128,7 +131,7 @@ def repair_trials(trials: Any, span: tuple[float, float] | None, notes: list[str
         faults["outside the span of the spikes"] = (starts > span[1]) | (stops < span[0])
     for fault, rows in faults.items():
         if rows.any():
-            which = "" if rows.all() else f" (rows {some(rows.index[rows] + 1)})"
+            which = "" if rows.all() else f" (rows {some(rows.index[rows])})"
             notes.append(f"{counted(int(rows.sum()), 'trial')} {fault}{which}")
     names = table["stimulus_name"] if "stimulus_name" in table else pd.Series(index=table.index)
     table = table.assign(
@@ -191,17 +194,17 @@ def check_clock(
     notes: list[str],
 ) -> None:
     moments = np.concatenate([span or (), *(pairs.ravel() for pairs in observed)])
-    if moments.size and np.ptp(moments) > MAX_DURATION:
+    if moments.size and (np.ptp(moments) > MAX_DURATION or np.abs(moments).max() > MAX_TIME):
         raise InputError(
             f"Times run from {moments.min():g} to {moments.max():g} s, past the limit of "
             f"{MAX_DURATION / 86_400:g} days. They may be samples or milliseconds, or hold a "
-            "stray value: give them in seconds."
+            "stray value. Remove it, or declare --sample-rate or --time-unit."
         )
     sample = times[:10_000]
     if span and span[1] >= 10_000 and (sample == np.round(sample)).all():
         notes.append(
             f"spike times are whole numbers up to {span[1]:,.0f}, which look like samples; "
-            "they were read as seconds"
+            "they were read as seconds, which --sample-rate would change"
         )
 
 

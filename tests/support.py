@@ -124,3 +124,17 @@ def visual_session(n_units=6, shift=0.0, order=None, seed=0):
         waveforms=[waves[unit] for unit in order],
         waveform_rate=30_000,
     )
+
+
+def write_phy(folder, trains, params="sample_rate = 30000.\n", **tables):
+    """Write a sorting from each cluster's sample numbers. Each table is the text of a TSV."""
+    folder.mkdir(parents=True, exist_ok=True)
+    samples = np.concatenate(list(trains.values()))
+    clusters = np.repeat(list(trains), [len(train) for train in trains.values()])
+    order = np.argsort(samples, kind="stable")
+    np.save(folder / "spike_times.npy", samples[order].astype(np.uint64)[:, None])
+    np.save(folder / "spike_clusters.npy", clusters[order].astype(np.int32))
+    (folder / "params.py").write_bytes(params if isinstance(params, bytes) else params.encode())
+    for name, text in tables.items():
+        (folder / f"cluster_{name}.tsv").write_text(text)
+    return folder

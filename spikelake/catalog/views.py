@@ -28,6 +28,11 @@ def literal(text: str | None) -> str:
     return "NULL" if text is None else "'" + text.replace("'", "''") + "'"
 
 
+def quoted(name: str) -> str:
+    """Quote the name of a column for SQL."""
+    return '"' + name.replace('"', '""') + '"'
+
+
 def units_where(condition: str | None, columns: str = "unit_id") -> str:
     """Return the query for the units, joined to their session, that meet a condition."""
     # The line break ends any comment in the condition.

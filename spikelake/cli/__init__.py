@@ -12,6 +12,8 @@ __all__ = ["main"]
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. An error is a short message and a status of 1, without a traceback."""
+    # Arrow's own allocator reserves a gigabyte of address space, which `ulimit -v` counts.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     tokens = sys.argv[1:] if arguments is None else arguments
     if tokens and tokens[0].startswith("--lake"):  # It reads well before the command, too.
         width = 1 if "=" in tokens[0] else 2

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from spikelake.cli.results import Format, write_result
 from spikelake.cli.terminal import perform, show_frame
 from spikelake.errors import InputError
 from spikelake.lake import PIPELINE_FILE, Lake, default_location, open
+from spikelake.sources.exports.query import Format, write_result
 from spikelake.version import __version__
 
 app = App(
@@ -70,34 +70,57 @@ def ingest(
     /,
     *,
     dataset: str | None = None,
+    subject: str | None = None,
+    session: str | None = None,
+    pattern: str | None = None,
     trials: Path | None = None,
     observed: Path | None = None,
     exclude: Path | None = None,
+    units: Path | None = None,
+    series: list[str] | None = None,
+    sample_rate: float | None = None,
     time_unit: Literal["s", "ms", "us"] | None = None,
+    trial_offset: float | None = None,
     replace: str | None = None,
     lake: LakePath = None,
 ) -> None:
-    """Add NWB and SONATA recordings, or update those that changed.
+    """Add NWB, Phy, Kilosort, SONATA and spike-table recordings, or update those that changed.
+
+    Example: `spikelake ingest sorted/ --dataset mine --pattern "{subject}/{session}"`
 
     Parameters
     ----------
     paths
-        Files, folders or patterns.
+        Files, folders or globs.
     dataset
         The data set that new sessions join; "local" if left out.
+    subject
+        The animal.
+    session
+        The session's name. Several Phy folders under one name are its probes.
+    pattern
+        Where in each path the {subject}, {session} and {probe} are.
     trials
         A table of trials: start_time, and optionally stop_time and conditions.
     observed
-        A table of the intervals (start_time, stop_time) in which spikes were recorded.
+        A table of when spikes were recorded: start_time, stop_time and optionally unit_id.
     exclude
         A table of intervals to keep out of features, such as light stimulation.
+    units
+        A table with unit_id and facts about each unit, such as area.
+    series
+        A stimulus or behaviour time series of an NWB file to keep. May be repeated.
+    sample_rate
+        Hertz, for spike times that are sample numbers.
     time_unit
-        The unit of the times in those tables; seconds if left out.
+        The unit of times in tables whose headers give none; seconds if left out.
+    trial_offset
+        Seconds to add to the trial table's times, to put them on the spikes' clock.
     replace
         The id of the session that this recording replaces.
     """
-    tables = {"trials": trials, "observed": observed, "exclude": exclude, "time_unit": time_unit}
-    perform(lambda: open(lake).ingest(*paths, dataset=dataset, replace=replace, **tables))
+    options = {name: value for name, value in locals().items() if name not in ("paths", "lake")}
+    perform(lambda: open(lake).ingest(*paths, **options))
 
 
 @app.command(sort_key=1.5)
@@ -194,16 +217,16 @@ def fit(
     figures: Path | None = None,
     lake: LakePath = None,
 ) -> None:
-    """Fit a classifier to known labels, score it on held-out animals, and predict.
+    """Fit a model, and keep it with its scores and results as tables.
 
     Example: `spikelake fit lolcat --labels cell_class --set splits=20`
 
     Parameters
     ----------
     model
-        logreg or lolcat.
+        A classifier (logreg, lolcat), manifold, pca, or an encoding model (sta, ln, glm, nim).
     labels
-        The scheme to learn; by default the only one, or cell_class.
+        The scheme that a classifier learns; by default the only one, or cell_class.
     figures
         A folder to draw the results in.
     """
@@ -216,7 +239,7 @@ def fit(
 
 @app.command(sort_key=5)
 def predict(name: str, /, *, where: Where = None, lake: LakePath = None) -> None:
-    """Predict the units that a fitted model has not yet seen.
+    """Apply a fitted model to the units that it has not yet seen.
 
     Parameters
     ----------
@@ -282,6 +305,42 @@ def sql(
     with open(lake, at=at).database().query(query) as result:
         if result is not None:
             write_result(result, format, output)
+
+
+@app.command(sort_key=8.5)
+def export(
+    output: Path,
+    /,
+    *,
+    sql: str | None = None,
+    session: str | None = None,
+    model: str | None = None,
+    overwrite: bool = False,
+    at: int | None = None,
+    lake: LakePath = None,
+) -> None:
+    """Write results for other tools: a query, a database, an NWB file, or labels for Phy.
+
+    Parameters
+    ----------
+    output
+        A .csv, .tsv, .json or .parquet for a query; a .duckdb for all the tables; an .nwb for a
+        session with its features and cell types; or a Phy folder, for `cluster_NAME.tsv`.
+    sql
+        The query.
+    session
+        The session for an NWB file.
+    model
+        For Phy, the fitted model whose predictions to write; by default the cell types.
+    overwrite
+        Replace a .duckdb, .nwb or Phy table that is already there.
+    at
+        A version from the table runs, to export the lake as it was then.
+    """
+    opened = open(lake, at=at)
+    perform(
+        lambda: opened.export(output, sql=sql, session=session, model=model, overwrite=overwrite)
+    )
 
 
 @app.command(sort_key=9)

@@ -4,16 +4,18 @@ Bins are `[left, right)`. A time such as 0.3 has no exact float, so it can come 
 the edge that it lies on. Kernels therefore move edges down by `slack`, a few rounding errors.
 """
 
+import inspect
 import math
 
 import numpy as np
 
-from spikelake.compiled import kernel
+from spikelake.compiled import inlined
 
 MISSING = -1
+NEAR = 8
 
 
-@kernel
+@inlined
 def slack(time: float) -> float:
     """Return how far rounding may have moved a difference of times of this size."""
     return 1e-12 + 1e-15 * abs(time)
@@ -25,28 +27,34 @@ def whole_bins(start: float, stop: float, width: float) -> int:
     >>> whole_bins(0, 0.7, 0.1), whole_bins(0, 1, 0.4)
     (7, 2)
     """
-    return max(0, math.floor((stop - start + slack(max(abs(start), abs(stop)))) / width))
+    rounding = inspect.unwrap(slack)(max(abs(start), abs(stop)))  # Uncompiled: no numba to load.
+    return max(0, math.floor((stop - start + rounding) / width))
 
 
-@kernel
+@inlined
 def first_from(times: np.ndarray, low: int, high: int, time: float) -> int:
     """Return the first position in `[low, high)` whose time is at least `time`."""
-    # Galloping costs little when the answer is near, as it is from one window to the next.
-    step = 1
-    while low + step < high and times[low + step] < time:
+    # From one window to the next the answer is near, and counting has no branch to mispredict.
+    if low + NEAR <= high:
+        before = 0
+        for ahead in range(NEAR):
+            before += times[np.uint64(low + ahead)] < time
+        if before < NEAR:
+            return low + before
+    step = NEAR
+    while low + step < high and times[np.uint64(low + step)] < time:
         low += step
         step *= 2
     high = min(low + step, high)
-    while low < high:
-        middle = (low + high) >> 1
-        if times[middle] < time:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    count = high - low
+    while count > 1:
+        half = count >> 1
+        low += half * (times[np.uint64(low + half - 1)] < time)
+        count -= half
+    return low + (count > 0 and times[np.uint64(low)] < time)
 
 
-@kernel
+@inlined
 def spikes_within(
     times: np.ndarray, low: int, high: int, start: float, stop: float
 ) -> tuple[int, int]:

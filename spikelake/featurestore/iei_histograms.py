@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from spikelake import intervals
-from spikelake.compiled import kernel
+from spikelake.compiled import inlined, kernel
 from spikelake.errors import NotApplicable
 from spikelake.featurestore.binning import MISSING, first_from, slack, spikes_within, whole_bins
 from spikelake.featurestore.context import Context
@@ -131,7 +131,7 @@ def _lookup(dividers: np.ndarray) -> Lookup:
     return np.r_[dividers, np.inf], lowest_bins, first_cell
 
 
-@kernel
+@inlined
 def _add_intervals(
     times: np.ndarray,
     low: int,

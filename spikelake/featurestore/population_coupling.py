@@ -51,7 +51,7 @@ class Population:
     """The members' spikes in each bin, and how many members were observed in it.
 
     Bins run from the start of observed time, with `reach` empty ones at either end. A unit is
-    observed in a bin if it is in any part of it.
+    observed in a bin if it is in any part of it. `levels[i]` members are, until `changes[i]`.
     """
 
     def __init__(
@@ -62,15 +62,17 @@ class Population:
         rounding = slack(max(abs(start), abs(stop)))
         self.clock = np.array([start - reach * bin_size - rounding, 1 / bin_size, 2 * rounding])
         n_bins = int((stop - self.clock[0]) / bin_size) + reach + 2
-        self.counts, self.present = np.zeros((2, n_bins), np.int32)
-        _bin_members(*trains.arrays, members, self.clock, self.counts, self.present)
-        self.changes = np.r_[np.flatnonzero(self.present), n_bins]
-        np.cumsum(self.present, out=self.present)
+        counts, steps = np.zeros((2, n_bins), np.int32)
+        _bin_members(*trains.arrays, members, self.clock, counts, steps)
+        # Every spike reads a stretch of the counts, so their width sets the speed.
+        self.counts = counts.astype(np.uint8) if counts.max() <= 255 else counts
+        changes = np.flatnonzero(steps)
+        self.changes, self.levels = np.r_[changes, n_bins], np.r_[0, np.cumsum(steps[changes])]
 
     def triggered_rates(self, trains: SpikeTrains) -> np.ndarray:
         """Return hertz a unit (unit, lag): the others' spikes over their observed time."""
         spikes, bins = np.zeros((2, len(trains), 2 * self.reach + 1), np.int64)
-        population = (self.counts, self.present, self.changes)
+        population = (self.counts, self.levels, self.changes)
         _trigger(*trains.arrays, self.members[trains.rows], self.clock, *population, spikes, bins)
         return ratio(spikes, bins * self.bin_size)
 
@@ -125,7 +127,7 @@ def _trigger(
     members: np.ndarray,
     clock: np.ndarray,
     counts: np.ndarray,
-    present: np.ndarray,
+    levels: np.ndarray,
     changes: np.ndarray,
     spikes: np.ndarray,
     exposure: np.ndarray,
@@ -139,16 +141,17 @@ def _trigger(
         change = piece = steady = 0
         for spike in range(len(bins)):
             first = bins[spike] - reach
-            around = counts[first : first + width]
             for lag in range(width):
-                own[lag] += around[lag]
+                own[lag] += counts[np.uint64(first + lag)]
             while changes[change] <= first:
                 change += 1
             if changes[change] >= first + width:  # Nearly always, nobody comes or goes nearby.
-                steady += present[bins[spike]]
+                steady += levels[change]
             else:
+                near = change
                 for lag in range(width):
-                    seen[lag] += present[first + lag]
+                    near += changes[near] <= first + lag
+                    seen[lag] += levels[near]
             if not members[unit]:
                 continue
             # The unit is not its own neighbour: take back its spikes and its observed time.

@@ -1,10 +1,11 @@
 """One number for each trial, and their means by condition: what every tuning measure reads."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from spikelake.compiled import kernel
 from spikelake.featurestore.feature import ArrayPlan, register
 from spikelake.featurestore.stimuli import Grouped, Stimulus, TrialParameters, stimuli
 from spikelake.featurestore.windows import spike_ranges
@@ -49,40 +50,45 @@ class Design:
 
     def respond(self, trains: SpikeTrains) -> "Responses":
         lows, highs = spike_ranges(trains, starts=self.starts, stops=self.stops)
-        return Responses(self, highs - lows, lows >= 0)
+        sums = np.zeros((len(trains), self.groups.max() + 1, 4))
+        # Rounded, so that trials of one length weigh exactly the same wherever they lie.
+        _sum_by_condition(lows, highs, (self.stops - self.starts).round(9), self.groups, sums)
+        return Responses(*sums.transpose(2, 0, 1))
 
-    @cached_property
-    def _order(self) -> tuple[np.ndarray, np.ndarray]:
-        order = np.argsort(self.groups, kind="stable")
-        return order, np.unique(self.groups[order], return_index=True)[1]
 
-    def total(self, by_trial: np.ndarray) -> np.ndarray:
-        """Sum (unit, trial) into (unit, condition)."""
-        order, firsts = self._order
-        return np.add.reduceat(by_trial.take(order, axis=1), firsts, axis=1, dtype=np.float64)
+@kernel
+def _sum_by_condition(
+    lows: np.ndarray, highs: np.ndarray, lengths: np.ndarray, groups: np.ndarray, sums: np.ndarray
+) -> None:
+    for unit in range(len(lows)):
+        for trial in range(len(groups)):
+            if lows[unit, trial] >= 0:
+                count, group = highs[unit, trial] - lows[unit, trial], np.uint64(groups[trial])
+                sums[unit, group, 0] += 1
+                sums[unit, group, 1] += lengths[trial]
+                sums[unit, group, 2] += count
+                sums[unit, group, 3] += count * count
 
 
 @dataclass(frozen=True)
 class Responses:
-    """Spike counts (unit, trial), which are 0 where `observed` is false."""
+    """Sums over the wholly observed trials of each condition (unit, condition)."""
 
-    design: Design
-    counts: np.ndarray
-    observed: np.ndarray
+    trials: np.ndarray
+    time: np.ndarray
+    spikes: np.ndarray
+    squared_counts: np.ndarray
 
-    @cached_property
+    @property
     def rates(self) -> np.ndarray:
-        """Hertz (unit, condition), or NaN if no trial of a condition was observed."""
-        # Rounded, so that trials of one length weigh exactly the same wherever they lie.
-        lengths = (self.design.stops - self.design.starts).round(9)
-        return ratio(self.design.total(self.counts), self.design.total(self.observed * lengths))
+        """Hertz, or NaN if no trial of a condition was observed."""
+        return ratio(self.spikes, self.time)
 
-    @cached_property
+    @property
     def moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The number of trials, mean count, and sum of squares about it (unit, condition)."""
-        trials, total = self.design.total(self.observed), self.design.total(self.counts)
-        mean = ratio(total, trials)
-        return trials, mean, self.design.total(self.counts**2) - total * mean
+        """The number of trials, the mean count, and the sum of squares about it."""
+        mean = ratio(self.spikes, self.trials)
+        return self.trials, mean, self.squared_counts - self.spikes * mean
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from spikelake.catalog.arrays import open_dataset
 from spikelake.catalog.snapshot import Slot, Snapshot
 from spikelake.catalog.sql import Database
 from spikelake.catalog.storage import Storage
-from spikelake.catalog.views import literal
+from spikelake.catalog.views import literal, quoted
 from spikelake.errors import InputError, NotFoundError, counted, some
 
 if TYPE_CHECKING:
@@ -42,8 +42,8 @@ def feature_frame(
     for name in names or tables:
         table, columns = _resolve(name, tables)
         _warn_of_absent(snapshot, table, set(units["session_id"]))
-        quoted = ", ".join('"{}"'.format(column.replace('"', '""')) for column in columns)
-        values = database.frame(f'SELECT unit_id, {quoted} FROM "{table}"').set_index("unit_id")
+        query = f'SELECT unit_id, {", ".join(map(quoted, columns))} FROM "{table}"'
+        values = database.frame(query).set_index("unit_id")
         for column in columns:
             frame[f"{table}.{column}" if column in frame else column] = values[column]
     if scheme is not None:

@@ -88,17 +88,37 @@ def _short_intervals(
             start, stop = observed[piece, 0], observed[piece, 1]
             low, high = spikes_within(times, high, offsets[unit + 1], start, stop)
             spikes += high - low
-            edge, in_run = limit - slack(max(abs(start), abs(stop))), False
-            for spike in range(low + 1, high):
-                interval = times[np.uint64(spike)] - times[np.uint64(spike - 1)]
-                if interval == 0:
-                    repeats += 1
-                    continue
-                runs += (interval < edge) & (not in_run)
-                in_run = interval < edge
-                short += in_run
+            train, edge = times[low:high], limit - slack(max(abs(start), abs(stop)))
+            found = _count_short(train, edge)
+            if found[0]:  # Rare, so the quick count need not step over repeats.
+                repeats += found[0]
+                found = _count_short(_distinct(train), edge)
+            short, runs = short + found[1], runs + found[2]
         out[unit, 0], out[unit, 1], out[unit, 2], out[unit, 3] = spikes, repeats, short, runs
     return out
+
+
+@kernel
+def _count_short(train: np.ndarray, edge: float) -> tuple[int, int, int]:
+    if len(train) < 2:
+        return 0, 0, 0
+    repeats = int(train[1] == train[0])
+    short = runs = int(train[1] - train[0] < edge)
+    for spike in range(len(train) - 2):
+        before, interval = train[spike + 1] - train[spike], train[spike + 2] - train[spike + 1]
+        repeats += interval == 0
+        short += interval < edge
+        runs += (interval < edge) & (before >= edge)
+    return repeats, short, runs
+
+
+@kernel
+def _distinct(train: np.ndarray) -> np.ndarray:
+    kept, count = train.copy(), 1
+    for spike in range(1, len(train)):
+        kept[count] = train[spike]
+        count += train[spike] > train[spike - 1]
+    return kept[:count]
 
 
 @kernel

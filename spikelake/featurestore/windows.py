@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from spikelake.compiled import kernel
+from spikelake.compiled import inlined, kernel
 from spikelake.featurestore.binning import MISSING, first_from, slack, spikes_within
 from spikelake.trains import SpikeTrains
+
+INTERLEAVED = 8
 
 
 def count_in_windows(
@@ -96,7 +98,7 @@ def _average(
                 out[unit, group, index] = counts[group, index] / time if time > 0 else np.nan
 
 
-@kernel
+@inlined
 def _locate(
     train: np.ndarray, pieces: np.ndarray, spike: int, piece: int, start: float, length: float
 ) -> tuple[int, int, bool]:
@@ -112,7 +114,7 @@ def _locate(
     return first_from(train, spike, len(train), start - rounding), piece, whole
 
 
-@kernel
+@inlined
 def _add_spikes(
     train: np.ndarray, low: int, high: int, start: float, bin_size: float, counts: np.ndarray
 ) -> int:
@@ -159,7 +161,7 @@ def spike_ranges(
 
     `starts` must be sorted. Both positions are -1 for a window that was not wholly observed.
     """
-    lows, highs = np.full((2, len(trains), len(starts)), MISSING)
+    lows, highs = np.empty((2, len(trains), len(starts)), np.int64)
     _find_ranges(*trains.arrays, starts, stops, lows, highs)
     return lows, highs
 
@@ -175,14 +177,28 @@ def _find_ranges(
     lows: np.ndarray,
     highs: np.ndarray,
 ) -> None:
-    for unit in range(len(lows)):
-        train = times[offsets[unit] : offsets[unit + 1]]
-        pieces = observed[observed_offsets[unit] : observed_offsets[unit + 1]]
-        spike = piece = 0
+    low, high, pieces = offsets[:-1].copy(), offsets[:-1].copy(), observed_offsets[:-1].copy()
+    # Each search waits for the last of its unit. Taking units in turn lets several run at once.
+    for first in range(0, len(lows), INTERLEAVED):
         for window in range(len(starts)):
-            start, length = starts[window], stops[window] - starts[window]
-            spike, piece, whole = _locate(train, pieces, spike, piece, start, length)
-            if whole and length > 0:
-                edge = stops[window] - slack(abs(start) + length)
-                lows[unit, window] = offsets[unit] + spike
-                highs[unit, window] = offsets[unit] + first_from(train, spike, len(train), edge)
+            start, stop = starts[window], stops[window]
+            rounding = slack(abs(start) + stop - start)
+            adjacent = window > 0 and abs(start - stops[window - 1]) < rounding / 2
+            for unit in range(np.uint64(first), np.uint64(min(first + INTERLEAVED, len(lows)))):
+                after = unit + np.uint64(1)
+                end, last_piece, piece = offsets[after], observed_offsets[after], pieces[unit]
+                low[unit] = (
+                    high[unit] if adjacent else first_from(times, low[unit], end, start - rounding)
+                )
+                high[unit] = first_from(times, low[unit], end, stop - rounding)
+                while piece < last_piece and observed[piece, 1] < start:
+                    piece += 1
+                pieces[unit] = piece
+                whole = (
+                    piece < last_piece
+                    and observed[piece, 0] <= start + rounding
+                    and observed[piece, 1] >= stop - rounding
+                    and stop > start
+                )
+                lows[unit, window] = low[unit] if whole else MISSING
+                highs[unit, window] = high[unit] if whole else MISSING

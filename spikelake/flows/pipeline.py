@@ -19,7 +19,7 @@ from spikelake.featurestore.user_features import load_modules
 from spikelake.flows.document import locate, locate_or_address, read_document
 from spikelake.models.jobs import find_job
 from spikelake.sources.format import naming
-from spikelake.sources.ingest import IngestOptions
+from spikelake.sources.options import TABLES, IngestOptions
 from spikelake.steps.step import Parameters, explain
 
 
@@ -43,7 +43,7 @@ class Section(Parameters):
 class Source(Section, IngestOptions):
     path: Located
 
-    @field_validator("trials", "observed", "exclude", mode="before")
+    @field_validator(*TABLES, mode="before")
     @classmethod
     def _located(cls, value: Any, info: ValidationInfo) -> Any:
         return _locate(value, info)

@@ -1,66 +1,112 @@
-"""Finding the recordings among files, folders and patterns."""
+"""Finding the recordings among files, folders and patterns, and what each is called."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
 from spikelake.errors import InputError, counted, some
 from spikelake.report import Report
-from spikelake.sources.format import Format, naming
+from spikelake.sources.format import Declared, Format, Recording, naming
 from spikelake.sources.nwb import NWB
+from spikelake.sources.phy import PHY
+from spikelake.sources.probes import join_probes, locate_sorting, session_name
 from spikelake.sources.sonata import SONATA
+from spikelake.sources.spike_table import SPIKE_TABLE
 
-FORMATS = (NWB, SONATA)
-NOT_A_RECORDING = f"spikelake reads {' and '.join(known.name for known in FORMATS)} files"
+FORMATS = (PHY, NWB, SONATA, SPIKE_TABLE)
+NOT_A_RECORDING = "spikelake reads NWB, Phy and Kilosort folders, SONATA and spike tables"
+FIELDS = ("subject", "session", "probe")
 
 
 @dataclass(frozen=True)
 class Found:
-    """A recording on disk."""
+    """A recording on disk: one path, or a sorting for each of its `probes`."""
 
     path: Path
     format: Format
+    name: str | None = None
+    subject: str | None = None
+    probes: Mapping[str, Path] = field(default_factory=dict, hash=False)
 
     @property
     def files(self) -> list[Path]:
-        return [self.path, *self.format.companions(self.path)]
+        parts = list(self.probes.values()) or [self.path]
+        listed = (file for part in parts for file in (part, *self.format.companions(part)))
+        return [file for file in listed if not file.is_dir()]
+
+    def read(self, declared: Declared) -> Recording:
+        parts = {}
+        for probe, folder in self.probes.items():
+            with naming(probe):
+                parts[probe] = self.format.read(folder, declared)
+        recording = join_probes(parts) if parts else self.format.read(self.path, declared)
+        given = {"name": self.name, "subject_id": self.subject}
+        return recording | {key: value for key, value in given.items() if value}
+
+
+@dataclass(frozen=True)
+class Naming:
+    """What a user says that subjects and sessions are called, outright or by a path's parts."""
+
+    subject: str | None = None
+    session: str | None = None
+    pattern: str | None = None
+
+    def of(self, path: Path) -> dict[str, str]:
+        found = {}
+        if self.pattern:
+            matches = (
+                _compile(self.pattern).search(p.as_posix())
+                for p in (path, path.with_suffix(""), *path.parents)
+            )
+            if not (match := next(filter(None, matches), None)):
+                raise InputError(f"the path does not fit the pattern {self.pattern!r}.")
+            found = match.groupdict()
+        given = {"subject": self.subject, "session": self.session}
+        return found | {key: value for key, value in given.items() if value}
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    """Turn `sub-{subject}/*/{session}` into a search for the end of a path."""
+    parts, seen = [], set()
+    for token in re.split(r"(\{\w*\}|\*)", pattern.replace("\\", "/").strip("/")):
+        name = token[1:-1] if re.fullmatch(r"\{\w*\}", token) else None
+        if name is not None and name not in FIELDS:
+            raise InputError(f"a pattern may hold {some(f'{{{f}}}' for f in FIELDS)}, not {token}.")
+        group = f"(?P={name})" if name in seen else f"(?P<{name}>[^/]+?)"
+        parts.append(group if name else "[^/]*" if token == "*" else re.escape(token))
+        seen.add(name)
+    return re.compile(f"(?:^|/){''.join(parts)}$")
 
 
 def discover(
-    paths: Iterable[str | PathLike[str]], used: Iterable[Path], report: Report
+    paths: Iterable[str | PathLike[str]], names: Naming, used: Iterable[Path], report: Report
 ) -> list[Found]:
     """Return each recording once. Report what is broken, and what was neither read nor `used`."""
-    found: dict[Path, Found] = {}
+    formats: dict[Path, Format] = {}
     others: list[Path] = []
     for given in paths:
         path = Path(given).expanduser()
         matches = [path] if path.exists() else _matching(path)
-        before = len(found) + len(report.failures)
-        known = False
-        for file in (file for match in matches for file in _files_under(match)):
-            try:
-                with naming(file):
-                    kind = next((kind for kind in FORMATS if kind.recognises(file)), None)
-            except InputError as error:
-                report.failures.append(str(error))
-                continue
-            if kind is None or (path.is_dir() and _is_simulation_input(file, kind, path)):
-                others.append(file.resolve())
-            else:
-                known = True
-                found.setdefault(file.resolve(), Found(file.resolve(), kind))
-        if not matches:
+        failures = len(report.failures)
+        found = [pair for match in matches for pair in _search(match, path.is_file(), report)]
+        formats |= {file.resolve(): kind for file, kind in found if kind}
+        if any(kind for _, kind in found) or len(report.failures) > failures:
+            others += [file.resolve() for file, kind in found if not kind]
+        elif not matches:
             report.failures.append(f"{given}: there is no such file or folder. Check the path.")
-        elif not known and len(found) + len(report.failures) == before:
+        else:
             empty = path.is_file() and not path.stat().st_size
             cause = "the file is empty" if empty else "no recording was found there"
             report.failures.append(f"{given}: {cause}; {NOT_A_RECORDING}.")
-            others = [file for file in others if file != path.resolve()]
-    read = {*used, *(file for recording in found.values() for file in recording.files)}
+    recordings = _assemble({p: kind for p, kind in formats.items() if p not in used}, names, report)
+    read = {*used, *(file for recording in recordings for file in recording.files)}
     if skipped := [file.name for file in others if file not in read]:
         report.notes.append(f"skipped {counted(len(skipped), 'other file')}: {some(skipped)}")
-    return list(found.values())
+    return recordings
 
 
 def _matching(pattern: Path) -> list[Path]:
@@ -68,17 +114,103 @@ def _matching(pattern: Path) -> list[Path]:
     return sorted(Path(pattern.anchor).glob(str(pattern.relative_to(pattern.anchor))))
 
 
-def _files_under(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
+def _search(path: Path, named: bool, report: Report) -> Iterator[tuple[Path, Format | None]]:
+    try:
+        with naming(path):
+            if (
+                named
+                and path.name in ("params.py", "spike_times.npy")
+                and PHY.recognises(path.parent)
+            ):
+                path = path.parent
+            kind = next((kind for kind in FORMATS if kind.recognises(path)), None)
+            children = sorted(path.iterdir()) if not kind and path.is_dir() else None
+    except InputError as error:
+        report.failures.append(str(error))
         return
-    for child in sorted(path.iterdir()):
+    if children is None:
+        asked = (kind for kind in FORMATS if named and path.suffix.lower() in kind.suffixes)
+        yield path, kind or next(asked, None)
+        return
+    for child in children:
         # Hidden files include the `._name.nwb` stubs that macOS leaves on shared drives.
         looping = child.is_symlink() and path.resolve().is_relative_to(child.resolve())
-        if not child.name.startswith(".") and not looping and not (child / "_log").is_dir():
-            yield from _files_under(child)
+        if child.name.startswith((".", "~$")) or looping or (child / "_log").is_dir():
+            continue
+        for file, kind in _search(child, False, report):
+            # Spikes fed into a network are not its result. Naming them still ingests them.
+            fed_in = kind is SONATA and child.name == "inputs"
+            yield file, None if fed_in else kind
 
 
-def _is_simulation_input(file: Path, kind: Format, folder: Path) -> bool:
-    """Spikes fed into a network are not its result. Naming them still ingests them."""
-    return kind is SONATA and file.parent.name == "inputs" and file.parent != folder
+def _assemble(formats: Mapping[Path, Format], names: Naming, report: Report) -> list[Found]:
+    """Name each recording, and gather the sortings that are probes of one session."""
+    recordings: list[Found] = []
+    sessions: dict[object, list[tuple[Found, str | None]]] = defaultdict(list)
+    for path, kind in formats.items():
+        try:
+            with naming(path):
+                fields = names.of(path)
+        except InputError as error:
+            report.failures.append(str(error))
+            continue
+        name, subject = fields.get("session"), fields.get("subject")
+        if name and subject and not names.session and subject not in name:
+            name = f"{subject}_{name}"  # Two animals may well have a session on one date.
+        found = Found(path, kind, name, subject)
+        if kind is PHY:
+            home, probe = locate_sorting(path)
+            sessions[name or home].append((found, fields.get("probe", probe)))
+        else:
+            recordings.append(found)
+    for sortings in sessions.values():
+        recordings += _as_sessions(sortings, report)
+    return recordings
+
+
+def _as_sessions(sortings: list[tuple[Found, str | None]], report: Report) -> list[Found]:
+    first, probe = sortings[0]
+    if probe is None and len(sortings) == 1:
+        return [replace(first, name=first.name or session_name(first.path))]
+    probes = {probe or session_name(found.path): found.path for found, probe in sortings}
+    if len(probes) < len(sortings):
+        report.failures.append(
+            f"{some(found.path for found, _ in sortings)}: one probe has several sortings. Name "
+            "the folders to use, one for each probe."
+        )
+        return []
+    homes = {locate_sorting(folder)[0] for folder in probes.values()}
+    home = _common_folder(homes)
+    if len(homes) == 1 and locate_sorting(first.path)[1]:
+        # Ingesting one probe again must not drop its neighbours from their session.
+        probes = _neighbours(home, first.path, probes) | probes
+    return [
+        Found(
+            home, PHY, first.name or session_name(home), first.subject, dict(sorted(probes.items()))
+        )
+    ]
+
+
+def _neighbours(home: Path, example: Path, known: Mapping[str, Path]) -> dict[str, Path]:
+    """Find the other probes that are sorted in the same way as the example."""
+    own = str(locate_sorting(example)[1])
+    layout = example.relative_to(home).as_posix().replace(own, "")
+    found = {}
+    for folder in home.glob("/".join("*" for _ in example.relative_to(home).parts)):
+        place, probe = locate_sorting(folder)
+        alike = probe and folder.relative_to(home).as_posix().replace(probe, "") == layout
+        if (
+            probe
+            and alike
+            and place == home
+            and folder not in known.values()
+            and PHY.recognises(folder)
+        ):
+            found[probe] = folder
+    return found
+
+
+def _common_folder(folders: set[Path]) -> Path:
+    some_folder = min(folders)
+    candidates = (some_folder, *some_folder.parents)
+    return next((c for c in candidates if all(f.is_relative_to(c) for f in folders)), some_folder)

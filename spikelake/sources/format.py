@@ -18,7 +18,6 @@ class Declared:
 
     sample_rate: float | None = None
     time_unit: str | None = None
-    series: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -30,9 +29,11 @@ class Format:
     version
         Raise it when the same files would be read differently, so that they are read again.
     recognises
-        Whether a path holds this format.
+        Whether a file or folder that a search came upon holds this format.
     companions
         The other files that reading a path depends on.
+    suffixes
+        A file with one of these that a user names is read, and so told what it lacks.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Format:
     recognises: Callable[[Path], bool]
     read: Callable[[Path, Declared], Recording]
     companions: Callable[[Path], list[Path]] = lambda path: []
+    suffixes: tuple[str, ...] = ()
 
 
 @contextmanager

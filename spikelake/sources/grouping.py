@@ -14,10 +14,18 @@ def group_by_unit(
     >>> times.tolist(), offsets.tolist()
     ([2.0, 1.0, 3.0], [0, 1, 3])
     """
-    offsets = np.r_[0, np.cumsum(np.bincount(owners, minlength=n_units))]
+    offsets = np.zeros(n_units + 1, np.int64)
+    _count(owners, offsets[1:])
+    np.cumsum(offsets, out=offsets)
     out = np.empty(len(times))
-    _scatter(times, owners, per_second, offsets[:-1].copy(), out)
+    _scatter(times, owners, float(per_second), offsets[:-1].copy(), out)
     return out, offsets
+
+
+@kernel
+def _count(owners: np.ndarray, counts: np.ndarray) -> None:
+    for spike in range(len(owners)):
+        counts[np.uint64(owners[spike])] += 1
 
 
 @kernel

@@ -19,10 +19,11 @@ from spikelake.errors import InputError, counted, some
 from spikelake.hashing import hash_values
 from spikelake.report import Report
 from spikelake.sources.format import naming
+from spikelake.sources.spike_table import UNIT
 from spikelake.sources.tabular import Sheet, as_sheet, read_sheet
 
-COLUMNS = {"unit_id": ["unit"], "label": ["cell_type", "cell_class", "class", "type"]}
-EVIDENCE: dict[str, list[str]] = {"evidence": []}
+COLUMNS = {**UNIT, "label": ["cell_type", "cell_class", "class", "type"]}
+DETAILS: dict[str, list[str]] = {"evidence": [], "author": [], "session_id": []}
 # Above a source's own labels, and below every command's, whose precedence is 1 + its version.
 PIPELINE_LABELS = 1
 CELL_CLASS_SYNONYMS = {
@@ -95,7 +96,7 @@ def declare_labels(
 def _read(
     database: Database, scheme: str, table: Table | None, sql: str | None, report: Report
 ) -> pd.DataFrame:
-    """Return valid rows of `unit_id`, `label`, `evidence`, `origin` and `spike_hash`."""
+    """Return valid rows of `unit_id`, `label`, `evidence`, `author`, `origin` and `spike_hash`."""
     if (table is None) == (sql is None) or not scheme.strip():
         raise InputError("Name a scheme, and give its labels as either a file or --sql.")
     if sql is not None:
@@ -107,12 +108,14 @@ def _read(
     source = table if kind == "file" else f"The {kind}"
     with naming(source):
         if isinstance(table, pd.DataFrame):
-            sheet = as_sheet(table.set_axis(range(1, len(table) + 1)), COLUMNS, EVIDENCE)
+            sheet = as_sheet(table.set_axis(range(1, len(table) + 1)), COLUMNS, DETAILS)
         else:
-            sheet = read_sheet(Path(origin), COLUMNS, EVIDENCE)
-        rows = _tidy(sheet, scheme, kind, report)
+            sheet = read_sheet(Path(origin), COLUMNS, DETAILS)
+        units = database.frame("SELECT unit_id, session_id, spike_hash FROM units").set_index(
+            "unit_id"
+        )
+        rows = _tidy(sheet, _unit_ids(sheet, units), scheme, kind, report)
 
-    units = database.frame("SELECT unit_id, spike_hash FROM units").set_index("unit_id")
     rows = rows.assign(origin=origin, spike_hash=rows["unit_id"].map(units["spike_hash"]))
     unknown = rows[rows["spike_hash"].isna()]
     if len(unknown):
@@ -125,10 +128,22 @@ def _read(
     return rows.drop(index=unknown.index).sort_values("unit_id")
 
 
-def _tidy(sheet: Sheet, scheme: str, evidence: str, report: Report) -> pd.DataFrame:
-    rows = pd.DataFrame({name: sheet.text(name) for name in COLUMNS})
-    given = sheet.text("evidence") if "evidence" in sheet.cells else pd.Series(dtype="str")
-    rows["evidence"] = given.reindex(rows.index).fillna(evidence)
+def _unit_ids(sheet: Sheet, units: pd.DataFrame) -> pd.Series:
+    """Complete a source's own ids, from a session_id column or the lake's only session."""
+    given, sessions = sheet.text("unit_id").fillna(""), units["session_id"].unique()
+    if "session_id" in sheet.cells:
+        whole = sheet.text("session_id") + "/" + given
+    else:
+        whole = sessions[0] + "/" + given if len(sessions) == 1 else given
+    return given.mask(whole.isin(units.index), whole)
+
+
+def _tidy(
+    sheet: Sheet, unit_ids: pd.Series, scheme: str, evidence: str, report: Report
+) -> pd.DataFrame:
+    rows = pd.DataFrame({"unit_id": unit_ids, "label": sheet.text("label")})
+    for name, usual in {"evidence": evidence, "author": author()}.items():
+        rows[name] = sheet.text(name).fillna(usual) if name in sheet.cells else usual
     if blank := int(rows["label"].isna().sum()):
         report.notes.append(f"left {counted(blank, 'unit')} with an empty label unlabelled")
     rows = rows.dropna(subset="label")
@@ -140,6 +155,11 @@ def _tidy(sheet: Sheet, scheme: str, evidence: str, report: Report) -> pd.DataFr
         if mapped := [f"{word} as {name}" for word, name in pairs if word != name]:
             report.notes.append(f"read {some(mapped, 12)}")
         rows["label"] = standard
+    words = rows["label"].drop_duplicates()
+    if len(alike := words[words.str.casefold().duplicated(keep=False)]):
+        report.notes.append(
+            f"kept as different classes, though only their case differs: {some(alike)}"
+        )
     rows = rows.drop_duplicates(["unit_id", "label"])
     torn = rows[rows.duplicated("unit_id", keep=False)]
     if len(torn):
@@ -157,11 +177,16 @@ def _output(
     precedence: int,
     current: Output | None = None,
 ) -> Output:
-    columns = {**rows, "scheme": scheme, "precedence": precedence, "author": author()}
+    columns = {**rows, "scheme": scheme, "precedence": precedence}
     kept = current.tables["label_records"] if current else None
     record = write_table(catalog.storage, "label_records", columns, kept)
     info = {"scheme": scheme, "origin": rows["origin"].iloc[0]}
-    return Output(slot, hash_values(rows.to_numpy().tolist()), {"label_records": record}, info=info)
+    return Output(
+        slot,
+        hash_values(rows.drop(columns="author").to_numpy().tolist()),
+        {"label_records": record},
+        info=info,
+    )
 
 
 def _summary(scheme: str, rows: pd.DataFrame) -> str:

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from spikelake.catalog.identity import identify, session_id_for
@@ -12,9 +13,10 @@ from spikelake.catalog.log import Catalog
 from spikelake.catalog.sessions import SessionWriter
 from spikelake.catalog.snapshot import Draft, Output
 from spikelake.catalog.sql import Database
-from spikelake.errors import counted, some
+from spikelake.errors import InputError, counted, some
 from spikelake.report import Report
 from spikelake.session import Session
+from spikelake.steps.execution import batches, run_all
 
 DEFAULT_DATASET = "local"
 NOTES_SHOWN = 2
@@ -107,16 +109,23 @@ class Publisher:
             self._spikes += len(outcome.session.spike_times)
 
 
-def add_session(
-    catalog: Catalog, session: Session, dataset: str, replace: str | None = None
-) -> str:
-    """Publish a session that is in memory, and return its id."""
+def add_sessions(
+    catalog: Catalog, sessions: Sequence[Session], dataset: str, replace: str | None = None
+) -> list[str]:
+    """Publish sessions that are in memory, and return their ids."""
+    if replace and len(sessions) > 1:
+        raise InputError(
+            "`replace` names the session that one other replaces. Add them one at a time."
+        )
     catalog.create()
     publisher = Publisher(catalog, "add", {"dataset": dataset}, Report())
-    publisher.publish([publisher.prepare(session, dataset, replace=replace)])
+    for batch in batches(sessions, lambda session: len(session.spike_times)):
+        publisher.publish(
+            run_all(partial(publisher.prepare, dataset=dataset, replace=replace), batch)
+        )
     for note in publisher.finish().notes:
         logging.getLogger("spikelake").warning(note)
-    return publisher.session_ids[0]
+    return publisher.session_ids
 
 
 def set_aside_note(catalog: Catalog) -> list[str]:

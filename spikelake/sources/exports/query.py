@@ -1,49 +1,47 @@
-"""A query's result as a table to read, CSV or JSON."""
+"""A query's result as a table to read, CSV, JSON or Parquet."""
 
 import csv
-import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Literal, TextIO
 
 from duckdb import DuckDBPyRelation
 
-from spikelake.catalog.storage import unique_name
 from spikelake.catalog.views import literal
 from spikelake.errors import InputError
+from spikelake.sources.exports.files import inert, staged
 
 Format = Literal["table", "csv", "json"]
+SUFFIXES = {".txt": "table", ".csv": "csv", ".tsv": "tsv", ".json": "json", ".parquet": "parquet"}
 ROWS_ON_SCREEN = 100
 UNLIMITED = 1 << 30
-FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]*([eE][-+]?\d+)?$)")
 
 
 def write_result(result: DuckDBPyRelation, form: Format | None, output: Path | None) -> None:
     """Write to the file, or else standard output. The file's suffix suggests the format."""
-    suffix = output.suffix.lower().lstrip(".") if output else ""
-    if form is None and output and suffix not in ("csv", "json", "txt"):
-        raise InputError(f"Cannot tell a format from the name {output}. Add --format.")
-    writers = {"csv": _csv, "json": _json}
-    with _destination(output) as stream:
-        writers.get(form or suffix, _table)(result, stream)
-
-
-@contextmanager
-def _destination(output: Path | None) -> Iterator[TextIO]:
     if output is None:
-        yield sys.stdout
+        _write(result, form or "table", sys.stdout)
         return
-    staged = output.with_name(f".{unique_name()}.staged")
-    try:
-        with staged.open("w", encoding="utf-8") as stream:
-            yield stream
-        staged.replace(output)
-    except OSError as error:
-        raise InputError(f"Cannot write {output}: {error.strerror}.") from None
-    finally:
-        staged.unlink(missing_ok=True)
+    if not (chosen := form or SUFFIXES.get(output.suffix.lower())):
+        raise InputError(
+            f"Cannot tell a format from the name {output}. End it in {', '.join(SUFFIXES)}."
+        )
+    with staged(output, overwrite=True) as path:
+        if chosen == "parquet":
+            result.write_parquet(str(path), compression="zstd")
+            return
+        with path.open("w", encoding="utf-8", newline="") as stream:
+            _write(result, chosen, stream)
+
+
+def _write(result: DuckDBPyRelation, form: str, stream: TextIO) -> None:
+    if form == "table":
+        _table(result, stream)
+    elif form == "json":
+        _json(result, stream)
+    else:
+        _csv(result, stream, "\t" if form == "tsv" else ",")
 
 
 def _table(result: DuckDBPyRelation, stream: TextIO) -> None:
@@ -54,13 +52,8 @@ def _table(result: DuckDBPyRelation, stream: TextIO) -> None:
             result.show(max_rows=UNLIMITED, max_width=UNLIMITED, max_col_width=UNLIMITED)
 
 
-def _csv(result: DuckDBPyRelation, stream: TextIO) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-
-    def inert(text: str | None) -> str | None:
-        return f"'{text}" if text and FORMULA.match(text) and text != "-inf" else text
-
-    writer = csv.writer(stream, lineterminator="\n")
+def _csv(result: DuckDBPyRelation, stream: TextIO, separator: str) -> None:
+    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
     writer.writerow(map(inert, result.columns))
     texts = result.project(", ".join(f"#{n + 1}::VARCHAR" for n in range(len(result.columns))))
     writer.writerows(map(inert, row) for row in texts.iter_rows())

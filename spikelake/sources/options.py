@@ -1,0 +1,108 @@
+"""What a user declares about recordings, beyond what their files say."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, PositiveFloat
+
+from spikelake.errors import InputError
+from spikelake.sources.discovery import Found, Naming
+from spikelake.sources.format import Declared, Recording, naming
+from spikelake.sources.nwb import NWB
+from spikelake.sources.nwb_series import read_series
+from spikelake.sources.publishing import DEFAULT_DATASET
+from spikelake.sources.side_tables import add_unit_table, read_intervals, read_trials
+from spikelake.sources.spike_table import SPIKE_TABLE
+from spikelake.steps.step import Parameters, Step
+
+TABLES = ("trials", "observed", "exclude", "units")
+
+
+class IngestOptions(Parameters):
+    """The options of `spikelake ingest`, which are also the keys of a pipeline's source."""
+
+    dataset: str = Field(DEFAULT_DATASET, min_length=1)
+    subject: str | None = None
+    session: str | None = None
+    pattern: str | None = None
+    trials: Path | None = None
+    observed: Path | None = None
+    exclude: Path | None = None
+    units: Path | None = None
+    series: list[str] | str | None = None
+    sample_rate: PositiveFloat | None = None
+    time_unit: Literal["s", "ms", "us"] | None = None
+    trial_offset: float | None = None
+    replace: str | None = None
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return {role: path.resolve() for role in TABLES if (path := getattr(self, role))}
+
+    @property
+    def names(self) -> Naming:
+        return Naming(self.subject, self.session, self.pattern)
+
+    @property
+    def declared(self) -> Declared:
+        return Declared(self.sample_rate, self.time_unit)
+
+    def fingerprint(self, found: Found) -> str:
+        """Return a key that changes whenever reading the recording might give another result."""
+        marks = {}
+        for file in (*found.files, *self.files.values()):
+            with naming(file):
+                stat = file.stat()
+            marks[str(file)] = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        given = self.model_dump(exclude={"dataset", "replace", *TABLES}, exclude_none=True)
+        roles = {role: str(path) for role, path in self.files.items()}
+        return Step(found.format.name, found.format.version, given).key(marks, roles)
+
+    def amend(self, found: Found, recording: Recording) -> Recording:
+        """Apply the options. Given trials take the place of the file's of the same stimulus."""
+        amended = dict(recording)
+        if found.format is NWB:
+            with naming(found.path):
+                amended |= self._for_nwb(found.path, recording)
+        elif self.series:
+            raise InputError(f"{found.path}: --series reads NWB files, and this is not one.")
+        if self.units:
+            amended = add_unit_table(amended, self.units, silent_units=found.format is SPIKE_TABLE)
+        if self.trials:
+            given, own = (
+                read_trials(self.trials, self.declared, self.trial_offset),
+                recording.get("trials"),
+            )
+            if own is not None:
+                given = given.assign(stimulus_name=given.get("stimulus_name", "trials"))
+                others = own[~own["stimulus_name"].isin(given["stimulus_name"])]
+                given = pd.concat([given, others]) if len(others) else given
+            amended["trials"] = given
+        if self.observed:
+            amended["observed"] = read_intervals(self.observed, self.declared, amended["units"])
+        if self.exclude:
+            own = recording.get("excluded")
+            earlier = (
+                own
+                if own is None or isinstance(own, pd.DataFrame)
+                else pd.DataFrame(own, columns=["start_time", "stop_time"])
+            )
+            amended["excluded"] = pd.concat([read_intervals(self.exclude, self.declared), earlier])
+        return amended
+
+    def _for_nwb(self, path: Path, recording: Recording) -> Recording:
+        changes: Recording = {}
+        if self.series:
+            names = [self.series] if isinstance(self.series, str) else self.series
+            changes["series"] = {**recording.get("series", {}), **read_series(path, names)}
+        # The rate may be meant for a Phy folder nearby, so times with fractions are left alone.
+        times = recording["spike_times"]
+        if self.sample_rate and np.array_equal(times, np.floor(times), equal_nan=True):
+            note = f"read the spike times as samples at {self.sample_rate:g} Hz"
+            changes |= {
+                "spike_times": times / self.sample_rate,
+                "notes": [*recording["notes"], note],
+            }
+        return changes

@@ -1,0 +1,126 @@
+"""A table with a row for each spike."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from spikelake.errors import InputError, some
+from spikelake.sources.format import Declared, Format, Recording
+from spikelake.sources.grouping import group_by_unit
+from spikelake.sources.sheet_files import SUFFIXES, peek_header
+from spikelake.sources.tabular import UNIT_SUFFIX, Sheet, has_columns, read_sheet
+
+UNIT = {
+    "unit_id": [
+        *("unit", "units", "source_unit_id", "cluster_id", "cluster", "spike_clusters"),
+        *("neuron_id", "neuron", "cell_id", "cell", "node_ids", "node_id"),
+    ]
+}
+SAMPLE_WORDS = ("spike_sample", "sample", "samples", "sample_index", "tick")
+COLUMNS = UNIT | {
+    "spike_time": ["spike_times", "time", "times", "timestamp", "timestamps", "t", *SAMPLE_WORDS]
+}
+GROUPS = ("probe", "population")
+# If one unit's spikes have several values here, their times may start again with each.
+CLOCKS = re.compile(
+    r"(trial|recording|session|sweep|segment|subject|animal|mouse|block|repeat)(_\w+)?"
+)
+
+
+def read_spike_table(path: Path, declared: Declared) -> Recording:
+    sheet, notes = read_sheet(path, COLUMNS), []
+    table = pd.DataFrame({"unit_id": sheet.text("unit_id"), "time": sheet.numbers("spike_time")})
+    if table.empty:
+        raise InputError("there is a header but no spikes. Check the file.")
+    if (orphan := table["unit_id"].isna()).any():
+        raise InputError(f"row {orphan.idxmax()} has no unit_id. Give one on every row.")
+    keys = pd.DataFrame(
+        {name: sheet.text(name) for name in GROUPS if name in sheet.cells}, index=table.index
+    )
+    keys = keys.fillna("").assign(source_unit_id=table["unit_id"])
+    owners = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
+    firsts = np.unique(owners, return_index=True)[1]
+    # Units in natural order, so that the order of the rows does not make another session.
+    order = sorted(
+        range(len(firsts)), key=[*map(_natural, keys.iloc[firsts].to_numpy())].__getitem__
+    )
+    owners, firsts = np.argsort(order)[owners], firsts[order]
+    units = keys.iloc[firsts].reset_index(drop=True)
+    details: Recording = {}
+
+    for name in sheet.cells.columns.difference([*COLUMNS, *GROUPS]):
+        values = sheet.typed(name)
+        if values.groupby(owners).nunique().max() <= 1:
+            units[name] = values.groupby(owners).first()
+        elif name in ("amplitude", "amplitudes") and values.dtype.kind in "if":
+            details["amplitudes"] = group_by_unit(values.to_numpy(float), owners, len(units))[0]
+        else:
+            if CLOCKS.fullmatch(name):
+                _check_one_clock(table["time"], owners, values, name)
+            notes.append(f"left {name} in the file, since it varies from spike to spike")
+    times, offsets = group_by_unit(
+        table["time"].to_numpy(), owners, len(units), per_second=_per_second(sheet, declared)
+    )
+    if _is_sonata(sheet):
+        details["modality"] = "simulation"
+    return {
+        "name": path.parent.name if path.stem.lower() in ("spikes", "spike_times") else path.stem,
+        "spike_times": times,
+        "offsets": offsets,
+        "units": units,
+        "notes": notes,
+        **details,
+    }
+
+
+def _natural(key: np.ndarray) -> list[tuple[str, int, str]]:
+    pieces = re.findall(r"(\D*)(\d{0,18})", "\0".join(key))
+    return [(text, int(digits or -1), digits) for text, digits in pieces]
+
+
+def _is_sonata(sheet: Sheet) -> bool:
+    return (sheet.headers["unit_id"], sheet.headers["spike_time"]) == ("node_ids", "timestamps")
+
+
+def _per_second(sheet: Sheet, declared: Declared) -> float:
+    header = sheet.headers["spike_time"]
+    if UNIT_SUFFIX.search(header) or (declared.time_unit and header not in SAMPLE_WORDS):
+        return sheet.per_second("spike_time", declared)
+    if declared.sample_rate:
+        if (fraction := sheet.numbers("spike_time") % 1 > 0).any():
+            raise InputError(
+                f"row {fraction.idxmax()} has a fraction, so these times are not samples. Leave "
+                "out --sample-rate, or add --time-unit."
+            )
+        return declared.sample_rate
+    if header in SAMPLE_WORDS:
+        raise InputError(f"{header} counts samples. Give --sample-rate HZ.")
+    return 1000.0 if _is_sonata(sheet) else 1.0  # SONATA's standard is milliseconds.
+
+
+def _check_one_clock(times: pd.Series, owners: np.ndarray, parts: pd.Series, name: str) -> None:
+    spans = times.groupby([owners, parts.to_numpy()]).agg(["min", "max"]).sort_values("min")
+    overlapping = spans["min"] < spans.groupby(level=0)["max"].shift()
+    if overlapping.any():
+        which = some(overlapping.index[overlapping].get_level_values(1).unique(), 3)
+        raise InputError(
+            f"times start again with each {name} (such as {which}). Put them on one clock by "
+            "adding each one's start, or save a file for each."
+        )
+
+
+def _recognises(path: Path) -> bool:
+    """Many tables have a unit and a time, so a search takes only those that say "spike"."""
+    if (
+        path.suffix.lower() not in SUFFIXES
+        or not path.is_file()
+        or path.with_suffix(".h5").exists()
+    ):
+        return False
+    header = peek_header(path, lambda row: has_columns(row, COLUMNS))
+    return len(header) == 2 or (bool(header) and "spike" in f"{path.stem} {header}".lower())
+
+
+SPIKE_TABLE = Format("spike table", 1, _recognises, read_spike_table, suffixes=SUFFIXES)
