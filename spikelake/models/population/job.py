@@ -1,7 +1,6 @@
 """Population modes as a model job. Only units of one session are simultaneous, so each session
 has its own modes; the fit itself holds the settings."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
 from statistics import median
@@ -211,7 +210,9 @@ def _remarks(outputs: list[Output]) -> list[str]:
     sessions: dict[str, list[str]] = {}
     for output in outputs:
         skipped = output.info["summary"].get("skipped_reason")
-        for remark in [f"skipped, because {skipped}"] if skipped else output.info["notes"]:
+        for remark in (
+            [f"skipped, because {skipped}"] if skipped else dict.fromkeys(output.info["notes"])
+        ):
             sessions.setdefault(remark, []).append(output.slot.session_id)
     return [f"{some(ids, 2)}: {remark}" for remark, ids in sessions.items()]
 
@@ -219,14 +220,13 @@ def _remarks(outputs: list[Output]) -> list[str]:
 def _outcome(outputs: list[Output]) -> str:
     if not (summaries := _analysed(outputs)):
         return "no session has modes"
-    [(count, _)] = Counter(summary["n_components"] for summary in summaries).most_common(1)
     explained, dimensions = (
         median(summary[column] for summary in summaries)
         for column in ("explained", "participation_ratio")
     )
     units = counted(sum(summary["n_units"] for summary in summaries), "unit")
     return (
-        f"{units} in {counted(len(summaries), 'session')}; {counted(count, 'mode')} explain "
+        f"{units} in {counted(len(summaries), 'session')}; the kept modes explain "
         f"{explained:.1%} of the variance, participation ratio {dimensions:.1f}"
         + (" (medians)" if len(summaries) > 1 else "")
     )
