@@ -74,7 +74,9 @@ class ArchiveServer(ThreadingHTTPServer):
     def wait_for_link(self, size):
         if self.bandwidth:
             with self._lock:
-                self._free_at = due = max(self._free_at, time.monotonic()) + size / self.bandwidth
+                # A sleep that overran is made up for, or one stream would get less than its due.
+                begun = max(self._free_at, time.monotonic() - 0.02)
+                self._free_at = due = begun + size / self.bandwidth
             time.sleep(max(0, due - time.monotonic()))
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import spikelake
 from spikelake import SpikelakeError
+from tests.allen_file import write_session, write_sessions_table
 from tests.archive_server import ArchiveServer
 from tests.support import ROOT, command, rows, value
 
@@ -29,7 +30,7 @@ def assert_same_rows(lake, other):
         assert rows(lake, query) == rows(other, query), table
 
 
-def test_a_pull_a_cache_folder_and_one_file_give_the_same_rows(lake, bucket, tmp_path):
+def test_a_pull_and_one_file_give_the_same_rows(lake, bucket, tmp_path):
     where = "cre_line = 'Vip-IRES-Cre' AND list_contains(areas, 'VISl')"
     report = lake.pull("allen-neuropixels", origin=bucket.url, where=where)
     assert any("no cortical layer" in note for note in report.notes)
@@ -41,8 +42,16 @@ def test_a_pull_a_cache_folder_and_one_file_give_the_same_rows(lake, bucket, tmp
     file = bucket.root / CACHE / "session_100000003/session_100000003.nwb"
     local.ingest(file, dataset="allen-neuropixels")
     assert_same_rows(lake, local)
-    report = lake.pull("allen-neuropixels", origin=str(bucket.root / CACHE), where=where)
-    assert report.results == ["sessions: 1 with new metadata"]  # Its source_uri.
+
+
+def test_a_cache_folder_gives_the_sessions_that_it_holds_with_their_layers(lake, tmp_path):
+    write_session(tmp_path, 1)
+    write_sessions_table(tmp_path, [1, 2])
+    (tmp_path / "layers").write_text("ecephys_unit_id,cortical_depth,cortical_layer\n3,0.2,2\n")
+    report = lake.pull("allen-neuropixels", origin=str(tmp_path), layers=str(tmp_path / "layers"))
+    assert report.notes[0].startswith("skipped 1 session (2)")
+    query = "SELECT unit_id, layer FROM units WHERE layer IS NOT NULL"
+    assert rows(lake, query) == [("allen-neuropixels/1/3", "2/3")]
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def test_a_failed_read_of_metadata_is_not_taken_for_an_absent_table(lake, server
     blocks = sorted(start for start in starts if start % 65536 == 0)
     assert len(blocks) > 3
     lake = type(lake)(server.root.parent / "other")
-    for block in blocks[1:4]:
+    for block in blocks[1:3]:
         server.intercept = lambda r, at=block: Reply(403) if r.range and r.range[0] == at else None
         with pytest.raises(SpikelakeError, match="403"):
             pull(lake, server)

@@ -9,6 +9,7 @@ import pytest
 from scipy.stats import poisson
 
 import spikelake
+from tests.allen_file import write_session
 from tests.support import rows, value
 
 SESSIONS = ["100000001", "100000002", "100000003"]
@@ -115,6 +116,16 @@ def test_spike_counts_are_the_clean_ones(session, answer):
         ours = [np.diff(np.searchsorted(session[unit], edges)).sum(0) for unit in counts["unit_id"]]
         expected = counts[f"{stimulus}.clean_sum_over_presentations"]
         np.testing.assert_array_equal(np.transpose(ours), expected)
+
+
+def test_the_digit_of_ca1_is_no_layer(lake, tmp_path):
+    path, _ = write_session(tmp_path, 1, n_units=2)
+    with h5py.File(path, "a") as file:
+        file["general/extracellular_ephys/electrodes/location"][0] = "CA1"
+    table = "ecephys_unit_id,cortical_depth,cortical_layer\n0,0.0,1\n1,0.05,1\n"
+    (tmp_path / "layer_info.csv").write_text(table)
+    lake.ingest(path)
+    assert rows(lake, "SELECT area, layer FROM units") == [("CA1", None), ("VISp", "1")]
 
 
 def test_a_dropout_is_unobserved_time_for_its_own_probe_only(allen):
