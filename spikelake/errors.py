@@ -31,6 +31,19 @@ class LakeError(SpikelakeError):
     """The lake cannot be read or written."""
 
 
+class DamagedFileError(LakeError):
+    """One of the lake's files is not what was written."""
+
+    fault = "is damaged"
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} {self.fault}. `spikelake verify` says how to rebuild it."
+
+
+class MissingFileError(DamagedFileError):
+    fault = "is missing from the lake"
+
+
 class NotApplicable(Exception):
     """A session lacks what a feature needs. The reason is stored, and it is not retried."""
 

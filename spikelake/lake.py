@@ -29,7 +29,7 @@ PathLike = str | os.PathLike[str]
 PIPELINE_FILE = "spikelake.toml"
 
 
-def open(path: PathLike | None = None, *, at: int | None = None) -> Lake:
+def open(path: PathLike | None = None, *, at: int | str | None = None) -> Lake:
     """Open a lake, which the first write creates.
 
     Parameters
@@ -37,7 +37,7 @@ def open(path: PathLike | None = None, *, at: int | None = None) -> Lake:
     path
         By default `SPIKELAKE_LAKE`, else the lake named in `./spikelake.toml`, else `./lake`.
     at
-        A version, for a frozen view that cannot be written to.
+        A version or tag, for a frozen view that cannot be written to.
     """
     return Lake(path or default_location(), at=at)
 
@@ -63,7 +63,7 @@ class Lake:
     `sessions`.
     """
 
-    def __init__(self, path: PathLike, *, at: int | None = None) -> None:
+    def __init__(self, path: PathLike, *, at: int | str | None = None) -> None:
         self._catalog = Catalog(path)
         self._frozen = None if at is None else self._catalog.snapshot(at)
 

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import zarr
+from obstore.exceptions import BaseError
 from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import MemoryStore, ObjectStore
 
-from spikelake.catalog.storage import Storage, missing_file, unique_name
+from spikelake.catalog.storage import Storage, unique_name
+from spikelake.errors import DamagedFileError, MissingFileError
 from spikelake.hashing import hash_bytes
 
 if TYPE_CHECKING:
@@ -50,8 +52,11 @@ class ArrayWriter:
         with self._lock:
             if name not in self._arrays:
                 self._arrays[name] = self._declare(name, sizes, rows.dtype, attrs)
-        if rows.size:
-            self._arrays[name][start : start + len(rows)] = rows
+        array = self._arrays[name]
+        step = 2 * (array.shards or array.chunks)[0]  # Zarr would copy ten shards at once.
+        for first in range(0, len(rows) if rows.size else 0, step):
+            part = rows[first : first + step]
+            array[start + first : start + first + len(part)] = part
 
     def describe(self, name: str, attrs: Mapping[str, Any]) -> None:
         self._arrays[name].update_attributes(dict(attrs))
@@ -143,7 +148,13 @@ class _ReadingStore(ObjectStore):
         if key not in self.record["files"]:
             return None
         path = f"{self.record['path']}/{key}"
-        found = await super().get(path, prototype, byte_range)
+        try:
+            found = await super().get(path, prototype, byte_range)
+        except (OSError, BaseError) as error:
+            raise self.storage.failure("read", path, error) from None
         if found is None:
-            raise missing_file(self.storage.location(path))
+            raise MissingFileError(self.storage.location(path))
+        # Part of a shard cannot be checked here, but each of its chunks carries a checksum.
+        if byte_range is None and hash_bytes(found.as_numpy_array()) != self.record["files"][key]:
+            raise DamagedFileError(self.storage.location(path))
         return found

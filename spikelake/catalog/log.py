@@ -5,47 +5,85 @@ entry then publishes them all at once. A writer that loses the race for a number
 winner's entry and makes its change again on top of it.
 """
 
-import getpass
 import json
+import logging
 import os
-import re
+import random
+import time
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
+from contextlib import suppress
+from itertools import count
 from typing import Any, TypeVar
 
-from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
-from spikelake.catalog.storage import Storage
-from spikelake.errors import InputError, LakeError
-from spikelake.version import __version__
+import duckdb
 
-FORMAT_VERSION = 1
-LOG = "_log"
+from spikelake.catalog import checkpoints
+from spikelake.catalog.entries import (
+    LOG,
+    author,
+    encode,
+    make_entry,
+    numbered,
+    read_entry,
+    replay,
+    versions_in,
+)
+from spikelake.catalog.snapshot import Draft, Slot, Snapshot
+from spikelake.catalog.storage import open_storage
+from spikelake.errors import (
+    DamagedFileError,
+    InputError,
+    LakeError,
+    MissingFileError,
+    NotFoundError,
+)
+
+__all__ = ["LOG", "RETENTION", "Catalog", "author", "resolve"]
+
+RETENTION = Slot("retention")
+"""What `gc` has kept: every version from `oldest`, and those listed as `tagged`."""
+LONGEST_PAUSE = 0.25
 Result = TypeVar("Result")
-
-
-def entry_path(version: int) -> str:
-    return f"{LOG}/{version:010d}.json"
 
 
 class Catalog:
     """Reads the versions of one lake and commits new ones."""
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
-        self.storage = Storage(root)
-        self._latest = Snapshot(0, {})
+        self.storage = open_storage(root)
+        self._latest = Snapshot()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Catalog, (self.storage.root,)
 
     def create(self) -> None:
         self.storage.make_folder(LOG)
 
-    def snapshot(self, version: int | None = None) -> Snapshot:
-        """Return the lake as it is now, or as it was at a version."""
-        newest = self._newest_version()
-        if version is None:
-            self._latest = self._replay(self._latest, newest)
-            return self._latest
-        if not 0 <= version <= newest:
-            raise InputError(f"There is no version {version}. The newest is {newest}.")
-        return self._replay(Snapshot(0, {}), version)
+    def snapshot(self, at: int | str | None = None) -> Snapshot:
+        """Return the lake as it is now, or as it was at a version or tag."""
+        stored = versions_in(self.storage, checkpoints.CHECKPOINTS)
+        start = self._latest
+        if start.checkpoint != max(stored, default=0):
+            start = self._checkpoint(stored)
+        # From the version that we have, which shows that the lake is still the one that we knew.
+        listed = versions_in(self.storage, LOG, after=max(0, start.version - 1))
+        if not listed and start is self._latest and start.version:
+            self._latest = Snapshot()
+            return self.snapshot(at)
+        if not listed and start.version:
+            raise MissingFileError(self.storage.location(f"{LOG}/{numbered(start.version)}"))
+        if not listed and not self.storage.has_folder(LOG):
+            raise LakeError(
+                f"There is no lake at {self.storage}. Name another with --lake, or start one "
+                "with `spikelake ingest` or `spikelake demo`."
+            )
+        latest = self._latest = self._advance(start, max(listed, default=0))
+        return latest if at is None else self.version(resolve(latest, at))
+
+    def version(self, version: int) -> Snapshot:
+        """Return a version's outputs, whether or not `gc` has kept their files."""
+        stored = versions_in(self.storage, checkpoints.CHECKPOINTS)
+        return self._advance(self._checkpoint([n for n in stored if n <= version]), version)
 
     def commit(
         self, step: str, parameters: Mapping[str, Any], change: Callable[[Draft], Result]
@@ -54,76 +92,53 @@ class Catalog:
 
         `change` runs again if another writer commits first. No change makes no version.
         """
-        while True:
+        for lost in count():
             draft = Draft(self.snapshot())
             result = change(draft)
-            added, removed = draft.added, draft.removed
-            if not added and not removed:
-                return result
-            entry = {
-                "format": FORMAT_VERSION,
-                "version": draft.version,
-                "created_at": datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S.%f"),
-                "author": author(),
-                "step": step,
-                "parameters": parameters,
-                "inputs": _inputs(added),
-                "code_version": __version__,
-                "add": [vars(output) for output in added],
-                "remove": removed,
-            }
-            text = json.dumps(entry, allow_nan=False, separators=(",", ":"))
-            if self.storage.create(entry_path(draft.version), text.encode()):
-                return result
+            if (entry := make_entry(draft, step, parameters)) is None:
+                break
+            data = encode(entry)
+            if self.storage.create(f"{LOG}/{numbered(draft.version)}", data):
+                self._latest = replay(draft.base, [json.loads(data)])
+                if checkpoints.is_due(self._latest):
+                    self.checkpoint(self._latest)
+                break
+            time.sleep(random.uniform(0, min(0.002 * 2 ** min(lost, 10), LONGEST_PAUSE)))
+        return result
 
-    def _newest_version(self) -> int:
-        if not self.storage.has_folder(LOG):
-            raise LakeError(
-                f"There is no lake at {self.storage}. Name another with --lake, or start one "
-                "with `spikelake ingest` or `spikelake demo`."
-            )
-        names = self.storage.names(LOG)
-        return max(
-            (int(name[:10]) for name in names if re.fullmatch(r"\d{10}\.json", name)), default=0
-        )
+    def checkpoint(self, snapshot: Snapshot) -> None:
+        """Compact the lake as of a snapshot. Failing only leaves it slower, so that is no error."""
+        try:
+            if snapshot.runs:
+                checkpoints.write_checkpoint(self.storage, snapshot)
+        except (LakeError, OSError, duckdb.Error) as error:
+            logging.getLogger("spikelake").warning(f"The lake was not compacted. {error}")
 
-    def _replay(self, start: Snapshot, version: int) -> Snapshot:
+    def _checkpoint(self, stored: list[int]) -> Snapshot:
+        for version in reversed(stored):
+            with suppress(DamagedFileError):
+                return checkpoints.read_checkpoint(self.storage, version)
+        return Snapshot()
+
+    def _advance(self, start: Snapshot, version: int) -> Snapshot:
         if version == start.version:
             return start
-        if version < start.version:  # The folder was replaced by another lake.
-            start = Snapshot(0, {})
-        outputs = dict(start.outputs)
-        for number in range(start.version + 1, version + 1):
-            entry = self._entry(number)
-            for slot in entry["remove"]:
-                del outputs[Slot(*slot)]
-            for output in map(Output.from_json, entry["add"]):
-                outputs[output.slot] = output
-        return Snapshot(version, outputs)
-
-    def _entry(self, version: int) -> dict[str, Any]:
-        path = entry_path(version)
-        try:
-            entry = json.loads(self.storage.read(path))
-        except ValueError:
-            location = self.storage.location(path)
-            raise LakeError(f"{location} is damaged. Restore it from a backup.") from None
-        if entry["format"] > FORMAT_VERSION:
-            raise LakeError(
-                f"The lake at {self.storage} has format {entry['format']}, but spikelake "
-                f"{__version__} reads up to {FORMAT_VERSION}. Upgrade spikelake."
-            )
-        return entry
+        numbers = range(start.version + 1, version + 1)
+        return replay(start, (read_entry(self.storage, number) for number in numbers))
 
 
-def _inputs(added: list[Output]) -> list[str]:
-    """Name what a commit read: the origin of each output, or else its session."""
-    names = (output.info.get("origin") or output.slot.session_id for output in added)
-    return sorted(set(filter(None, names)))
-
-
-def author() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container may run under a user id that has no name.
-        return "unknown"
+def resolve(latest: Snapshot, at: int | str) -> int:
+    """Return the version that a number or tag names, if its files have been kept."""
+    if not str(at).isdecimal():
+        if tag := latest.get(Slot("tag", str(at))):
+            return tag.info["version"]
+        raise NotFoundError("version or tag", at, (tag.slot.name for tag in latest.find("tag")))
+    version, kept = int(at), latest.get(RETENTION)
+    if version > latest.version:
+        raise InputError(f"There is no version {version}. The newest is {latest.version}.")
+    if kept and version < kept.info["oldest"] and version not in kept.info["tagged"]:
+        raise InputError(
+            f"`gc` has taken the files of version {version}. The oldest without a tag is "
+            f"{kept.info['oldest']}."
+        )
+    return version

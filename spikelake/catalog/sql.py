@@ -1,5 +1,6 @@
 """DuckDB over one snapshot. There is no database file, so a reader never blocks a writer."""
 
+import glob
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -11,8 +12,8 @@ import duckdb
 from spikelake.catalog.schema import Column
 from spikelake.catalog.snapshot import Snapshot
 from spikelake.catalog.storage import Storage, unique_name
-from spikelake.catalog.views import definitions, text_rows, units_where
-from spikelake.errors import InputError, NotFoundError
+from spikelake.catalog.views import RUNS, definitions, literal, text_rows, units_where
+from spikelake.errors import InputError, LakeError, NotFoundError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +21,19 @@ if TYPE_CHECKING:
 # A query with one of these words may look at tables that it does not name.
 INTROSPECTION = re.compile(r"\b(show|information_schema|pg_\w+|duckdb_\w+|sqlite_\w+)\b", re.I)
 DESCRIBE = re.compile(r'\s*desc(?:ribe)?\s+(?:table\s+)?"?(\w+)"?[\s;]*', re.I)
+LITERAL = re.compile("'[^']*'")
 Documenter = Callable[[str], Mapping[str, Column]]
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """Open a DuckDB that downloads no extension and spills nothing into the current folder."""
+    return duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": f"{tempfile.gettempdir()}/spikelake-{unique_name()}",
+        }
+    )
 
 
 class Database:
@@ -33,30 +46,54 @@ class Database:
         self, storage: Storage, snapshot: Snapshot, document: Documenter | None = None
     ) -> None:
         self._storage, self._snapshot, self._document = storage, snapshot, document
-        self.connection = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "python_enable_replacements": False,
-                "temp_directory": f"{tempfile.gettempdir()}/spikelake-{unique_name()}",
-            }
-        )
+        self.connection = connect()
         self._waiting = definitions(storage, snapshot)
+        self._defined: list[str] = []
         self.names = sorted(name for name in self._waiting if not name.startswith("_"))
 
     def with_all_views(self) -> duckdb.DuckDBPyConnection:
         self._define(" ".join(self.names))
         return self.connection
 
+    def lock_down(self, query: str) -> None:
+        """Define the views that a query names, then allow no other file and no other setting.
+
+        This does not stop a query from overwriting those views' own files, so a caller that takes
+        others' SQL must also check that it only reads.
+        """
+        self._define_for(query)
+        self._waiting.clear()
+        stored = (
+            self._snapshot.tables.get(RUNS if name == "runs" else name) for name in self._defined
+        )
+        paths = [
+            p
+            for files in filter(None, stored)
+            for p in (*files.loose, *(k.path for k in files.packs))
+        ]
+        local = self._storage.local_files(paths)
+        allowed = ", ".join(map(literal, {*local, *map(glob.escape, local)}))
+        self.connection.execute(f"""
+            SET allowed_paths = [{allowed}]; SET temp_directory = '';
+            SET autoload_known_extensions = false; SET enable_external_access = false;
+            SET lock_configuration = true""")
+
     @contextmanager
     def query(self, text: str) -> Iterator[duckdb.DuckDBPyRelation | None]:
         """Yield a query's result, if it has one. Errors in fetching it are explained too."""
         try:
-            self._define(" ".join(self.names) if INTROSPECTION.search(text) else text)
+            self._define_for(text)
             yield self.connection.sql(self._with_meanings(text))
         except duckdb.Error as error:
             if missing := re.search(r"Table with name \"?(.+?)\"? does not exist", str(error)):
                 advice = "A feature's table appears after `spikelake compute`."
                 raise NotFoundError("table", missing[1], self.names, advice) from None
+            if isinstance(
+                error, duckdb.IOException | duckdb.InvalidInputException
+            ) and ".parquet" in str(error):
+                raise LakeError(
+                    f"{error}\nIf that file is the lake's, run `spikelake verify`."
+                ) from None
             raise InputError(str(error)) from None
 
     def frame(self, text: str) -> "pd.DataFrame":
@@ -93,12 +130,15 @@ class Database:
             LEFT JOIN ({text_rows(["column_name", "unit", "meaning"], rows)}) USING (column_name)
             ORDER BY position"""
 
+    def _define_for(self, query: str) -> None:
+        self._define(" ".join(self.names) if INTROSPECTION.search(query) else query)
+
     def _define(self, text: str) -> None:
         for word in re.findall(r"\w+", text.lower()):
             if write := self._waiting.pop(word, None):
                 definition = write()
-                if not definition.startswith("FROM read_"):  # A path is not a dependency.
-                    self._define(definition)
+                self._defined.append(word)
+                self._define(LITERAL.sub("", definition))  # A word in a path is no dependency.
                 if f"_read_{word}(" in definition:
                     from spikelake.catalog.array_views import define_reader
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from spikelake.catalog.schema import TABLES, Table
 from spikelake.catalog.storage import Storage, unique_name
-from spikelake.errors import LakeError
+from spikelake.errors import DamagedFileError
 from spikelake.hashing import hash_bytes
 
 ARROW_TYPES = {
@@ -63,7 +63,7 @@ def write_table(
 def read_table(storage: Storage, record: Mapping[str, Any]) -> pa.Table:
     data = storage.read(record["path"])
     if hash_bytes(data) != record["hash"]:
-        raise LakeError(f"{storage.location(record['path'])} is damaged. Restore it from a backup.")
+        raise DamagedFileError(storage.location(record["path"]))
     return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
 
 

@@ -1,14 +1,16 @@
 """The SQL definition of each table and view of a snapshot."""
 
 import glob
-from collections.abc import Callable, Iterable, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
-from spikelake.catalog.log import entry_path
 from spikelake.catalog.schema import TABLES, VIEWS, Table
-from spikelake.catalog.snapshot import Snapshot
+from spikelake.catalog.snapshot import Pack, Snapshot, TableFiles
 from spikelake.catalog.storage import Storage
 
+RUNS, AXES = "_runs", "_axes_"
 LATEST_LABELS = """
     SELECT given.unit_id, scheme, label, evidence, origin, author,
            coalesce(given.spike_hash = units.spike_hash, false) AS holds
@@ -42,11 +44,11 @@ def units_where(condition: str | None, columns: str = "unit_id") -> str:
 
 def axes_table(array: str) -> str:
     """Name the table of an array's coordinates. No user's name starts with an underscore."""
-    return f"_axes_{array}"
+    return AXES + array
 
 
 def array_names(snapshot: Snapshot) -> set[str]:
-    return {output.slot.name for output in snapshot.find("feature") if output.arrays}
+    return {name.removeprefix(AXES) for name in snapshot.tables if name.startswith(AXES)}
 
 
 def serving(snapshot: Snapshot) -> list[tuple[str, str, str]]:
@@ -63,12 +65,9 @@ def serving(snapshot: Snapshot) -> list[tuple[str, str, str]]:
 
 def definitions(storage: Storage, snapshot: Snapshot) -> dict[str, Callable[[], str]]:
     """Return a function that writes the query behind each name."""
-    paths: dict[str, list[str]] = {name: [] for name in TABLES}
-    for output in snapshot.outputs.values():
-        for name, record in output.tables.items():
-            paths.setdefault(name, []).append(record["path"])
     return {
-        **{name: partial(_stored, storage, name, files) for name, files in paths.items()},
+        **{name: partial(_empty, table) for name, table in TABLES.items()},
+        **{name: partial(rows_of, storage, files) for name, files in snapshot.tables.items()},
         **{name: partial(_array, name) for name in array_names(snapshot)},
         "labels": lambda: f"SELECT * EXCLUDE (holds) FROM ({LATEST_LABELS}) WHERE holds",
         "labels_set_aside": lambda: (
@@ -77,21 +76,48 @@ def definitions(storage: Storage, snapshot: Snapshot) -> dict[str, Callable[[], 
         "cell_types": partial(_cell_types, snapshot),
         "serving_models": lambda: text_rows(["scheme", "model", "scope"], serving(snapshot)),
         "skipped_features": partial(_skipped, snapshot),
-        "runs": partial(_runs, storage, snapshot),
+        "runs": lambda: runs_query(
+            storage, snapshot.tables.get(RUNS, TableFiles()).packs, snapshot.runs
+        ),
+        "tags": partial(_tags, snapshot),
         "files": partial(_files, storage, snapshot),
     }
 
 
-def _file_list(storage: Storage, paths: Iterable[str]) -> str:
-    root = glob.escape(storage.location(""))  # DuckDB reads each path as a pattern.
-    return "[" + ", ".join(literal(f"{root}/{path}") for path in paths) + "]"
+def rows_of(storage: Storage, files: TableFiles, *, with_file: bool = False) -> str:
+    """Return the query for a table's rows; `with_file`, each with the published file it is from."""
+
+    def scan(paths: Sequence[str], options: str = "") -> str:
+        # DuckDB reads each path as a pattern.
+        listed = ", ".join(literal(glob.escape(path)) for path in storage.local_files(paths))
+        return f"read_parquet([{listed}], union_by_name = true, hive_partitioning = false{options})"
+
+    parts = []
+    for pack in files.packs:
+        dropped = ", ".join(literal(path.rpartition("/")[2]) for path in pack.dropped)
+        columns, kept = "*" if with_file else "* EXCLUDE (_file)", f"_file NOT IN ({dropped})"
+        parts.append(
+            f"SELECT {columns} FROM {scan([pack.path])} WHERE {kept if dropped else 'true'}"
+        )
+    if files.loose and with_file:
+        named = scan(files.loose, ", filename = '_file'")
+        parts.append(f"SELECT * REPLACE (parse_filename(_file) AS _file) FROM {named}")
+    elif files.loose:
+        parts.append(f"SELECT * FROM {scan(files.loose)}")
+    return " UNION ALL BY NAME ".join(parts)
 
 
-def _stored(storage: Storage, name: str, paths: list[str]) -> str:
-    if not paths:
-        return _empty(TABLES[name])
-    files = _file_list(storage, paths)
-    return f"FROM read_parquet({files}, union_by_name = true, hive_partitioning = false)"
+def runs_query(
+    storage: Storage, packs: tuple[Pack, ...], recent: Sequence[Mapping[str, Any]]
+) -> str:
+    types = json.dumps([{name: column.type for name, column in VIEWS["runs"].columns.items()}])
+    rows = f"SELECT unnest(from_json({literal(json.dumps(recent))}, '{types}'), max_depth := 2)"
+    return f"{rows_of(storage, TableFiles(packs))} UNION ALL BY NAME {rows}" if packs else rows
+
+
+def _tags(snapshot: Snapshot) -> str:
+    rows = [(tag.slot.name, str(tag.info["version"])) for tag in snapshot.find("tag")]
+    return f"SELECT tag, version::BIGINT AS version FROM ({text_rows(['tag', 'version'], rows)})"
 
 
 def _array(name: str) -> str:
@@ -113,17 +139,21 @@ def _array(name: str) -> str:
 
 
 def _cell_types(snapshot: Snapshot) -> str:
-    served = " OR ".join(
-        f"(model = {literal(model)} AND unit_id IN ({units_where(scope)}))"
-        for _, model, scope in serving(snapshot)
-    )
+    served = []
+    for choice, (_, model, scope) in zip(snapshot.find("serving"), serving(snapshot), strict=True):
+        within = f"unit_id IN ({units_where(scope)})"
+        if not choice.info["scope"]:
+            # A model's own scope is whole data sets, which ids begin with: no need to read `units`.
+            datasets = f"SELECT replace(dataset, '/', '_') FROM sessions WHERE {scope}"
+            within = f"split_part(unit_id, '/', 1) IN ({datasets})"
+        served.append(f"(model = {literal(model)} AND {within})")
     return f"""
-        SELECT unit_id, scheme, label, evidence, NULL::VARCHAR AS model, NULL::DOUBLE AS probability
-        FROM labels
+        WITH known AS MATERIALIZED (SELECT unit_id, scheme, label, evidence FROM labels)
+        SELECT *, NULL::VARCHAR AS model, NULL::DOUBLE AS probability FROM known
         UNION ALL
         SELECT unit_id, scheme, label, 'prediction', model, probability
-        FROM predictions ANTI JOIN labels USING (unit_id, scheme)
-        WHERE {served or "false"}
+        FROM predictions ANTI JOIN known USING (unit_id, scheme)
+        WHERE {" OR ".join(served) or "false"}
     """
 
 
@@ -136,17 +166,6 @@ def _skipped(snapshot: Snapshot) -> str:
     return text_rows(["feature", "session_id", "reason"], rows)
 
 
-def _runs(storage: Storage, snapshot: Snapshot) -> str:
-    if not snapshot.version:
-        return _empty(VIEWS["runs"])
-    files = _file_list(storage, map(entry_path, range(1, snapshot.version + 1)))
-    types = {name: column.type for name, column in VIEWS["runs"].columns.items()}
-    return (
-        f"FROM read_json({files}, columns = {types}, format = 'newline_delimited', "
-        "hive_partitioning = false, maximum_object_size = 100000000)"
-    )
-
-
 def _empty(table: Table) -> str:
     columns = (f'NULL::{column.type} AS "{name}"' for name, column in table.columns.items())
     return f"SELECT {', '.join(columns)} WHERE false"
@@ -155,7 +174,9 @@ def _empty(table: Table) -> str:
 def _files(storage: Storage, snapshot: Snapshot) -> str:
     rows = []
     for slot, output in snapshot.outputs.items():
-        found: list[tuple] = [(name, None, record) for name, record in output.tables.items()]
+        found: list[tuple] = [
+            (n, None, record) for n, record in output.tables.items() if n[0] != "_"
+        ]
         for part, record in output.arrays.items():
             name, stimulus = (slot.name, part or None) if slot.kind == "feature" else (part, None)
             found.append((name, stimulus, record))

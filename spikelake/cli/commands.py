@@ -284,7 +284,7 @@ def sql(
     *,
     format: Format | None = None,
     output: Path | None = None,
-    at: int | None = None,
+    at: str | None = None,
     lake: LakePath = None,
 ) -> None:
     """Query the lake with DuckDB's SQL.
@@ -300,7 +300,7 @@ def sql(
     output
         A file to write in place of standard output.
     at
-        A version from the table runs, to see the lake as it was then.
+        A version or tag, to see the lake as it was then.
     """
     with open(lake, at=at).database().query(query) as result:
         if result is not None:
@@ -316,7 +316,7 @@ def export(
     session: str | None = None,
     model: str | None = None,
     overwrite: bool = False,
-    at: int | None = None,
+    at: str | None = None,
     lake: LakePath = None,
 ) -> None:
     """Write results for other tools: a query, a database, an NWB file, or labels for Phy.
@@ -335,7 +335,7 @@ def export(
     overwrite
         Replace a .duckdb, .nwb or Phy table that is already there.
     at
-        A version from the table runs, to export the lake as it was then.
+        A version or tag, to export the lake as it was then.
     """
     opened = open(lake, at=at)
     perform(

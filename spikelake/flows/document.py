@@ -45,10 +45,10 @@ def _fill(text: str) -> str:
     return VARIABLE.sub(value, text)
 
 
-def lake_of(pipeline: Path) -> Path | None:
+def lake_of(pipeline: Path) -> str | None:
     with naming(pipeline):
         named = read_document(pipeline).get("lake")
-        return locate(str(named), pipeline) if named else None
+        return locate_or_address(str(named), pipeline) if named else None
 
 
 def modules_of(pipeline: Path) -> list[Path]:

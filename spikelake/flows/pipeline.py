@@ -105,7 +105,7 @@ def _as_sections(value: Any) -> Any:
 class Pipeline(Section):
     """A pipeline file. Sections of labels, features and models are named by what they make."""
 
-    lake: Located | None = None
+    lake: str | None = None
     modules: list[Located] = Field(default_factory=list)
     pull: list[PullSection] = Field(default_factory=list)
     sources: list[Source] = Field(default_factory=list)

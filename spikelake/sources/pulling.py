@@ -67,7 +67,7 @@ class Pull:
         self.catalog, self.source, self.archive, self.options = catalog, source, archive, options
         self.dataset = (options.dataset or archive.dataset).replace("/", "_")
         self.report = Report(notes=list(archive.notes))
-        self._before = catalog.snapshot() if catalog.storage.has_folder(LOG) else Snapshot(0, {})
+        self._before = catalog.snapshot() if catalog.storage.has_folder(LOG) else Snapshot()
         self._held = {output.info["fingerprint"]: output for output in self._before.find("session")}
         self._slot = Slot("dataset", self.dataset)
         record = self._before.get(self._slot)

@@ -71,6 +71,16 @@ TABLES = {
         unit        VARCHAR   The physical unit of its values
         """,
     ),
+    "run_summaries": Table(
+        "a scheduled run that changed something or failed in a new way",
+        """
+        pipeline      VARCHAR    The pipeline file's name
+        from_version  BIGINT     The version before the run; `diff` takes both
+        to_version    BIGINT     The version after it
+        summary       VARCHAR    What changed, in Markdown
+        failures      VARCHAR[]  The inputs that could not be used
+        """,
+    ),
     "label_records": Table(
         "a label as it was given, current or not",
         f"""{GIVEN_LABEL}
@@ -116,6 +126,13 @@ VIEWS = {
         parameters    JSON       Its parameters
         inputs        VARCHAR[]  The files, sessions or labels that it read
         code_version  VARCHAR    The release of spikelake
+        """,
+    ),
+    "tags": Table(
+        "a name for a version, which `gc` keeps",
+        """
+        tag      VARCHAR  The name, which `--at` takes
+        version  BIGINT   The version
         """,
     ),
     "files": Table(
