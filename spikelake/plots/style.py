@@ -1,0 +1,33 @@
+"""The look of the site's and the reports' figures."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib
+from cycler import cycler
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442"]
+# A manifold names up to ten categories: two more, from Paul Tol's muted scheme.
+CYCLE = [*COLOURS, "#882255", "#999933"]
+
+
+def style() -> AbstractContextManager[Any]:
+    """Return a context in which figures are drawn as the site draws them."""
+    settings: Any = {
+        "axes.prop_cycle": cycler(color=CYCLE),
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.edgecolor": "0.35",
+        "font.size": 9.5,
+    }
+    return matplotlib.rc_context(settings)
+
+
+def plain(text: object) -> str:
+    r"""Keep matplotlib from reading a user's text as mathematics.
+
+    >>> print(plain("$5 or $6"))
+    \$5 or \$6
+    """
+    return str(text).replace("$", r"\$")

@@ -1,0 +1,1 @@
+"""The web explorer, its read-only SQL endpoint, and reports as single HTML files."""

@@ -1,0 +1,112 @@
+"""A fitted model: its scores beside those of its rivals, its figures and its methods."""
+
+from typing import TYPE_CHECKING, Any
+
+from spikelake.catalog.views import literal
+from spikelake.errors import NotFoundError
+from spikelake.models.jobs import FAMILIES, job_of
+from spikelake.web.edition import Edition, lasting
+from spikelake.web.pages.methods import methods
+from spikelake.web.rendering import easel, png
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# For each family, the table that lists its units, and the tables of its page.
+UNITS = {
+    "celltype": "model_units",
+    "encoding": "encoding_scores",
+    "manifold": "manifold_coordinates",
+    "population": "pca_units",
+}
+TABLES = {
+    "celltype": {
+        "Classes": """
+            SELECT known.label AS class, count(*) AS "labelled units",
+                   avg((known.label = predictions.label)::INT) FILTER (held_out) AS "held-out recall"
+            FROM model_units AS known LEFT JOIN predictions USING (model, unit_id)
+            WHERE model = {name} GROUP BY ALL ORDER BY 1""",
+        "Spread over splits": """
+            SELECT replace(metric, '_', ' ') AS metric, count(*) AS splits, avg(value) AS mean,
+                   stddev(value) AS "SD", min(value) AS lowest, max(value) AS highest
+            FROM model_scores WHERE model = {name} AND label IS NULL GROUP BY ALL ORDER BY 1""",
+    },
+    "encoding": {
+        "Models of the same units; a constant rate scores 0": """
+            SELECT model, kind, count(bits_per_spike) AS units,
+                   median(bits_per_spike) AS "median bits per spike"
+            FROM encoding_scores
+            SEMI JOIN (FROM encoding_scores WHERE model = {name}) USING (unit_id, stimulus, bin_size)
+            GROUP BY ALL ORDER BY 4 DESC""",
+        "Best-predicted units": """
+            SELECT unit_id, bits_per_spike AS "bits per spike", latency AS "latency (s)", converged
+            FROM encoding_scores WHERE model = {name} AND reason IS NULL ORDER BY 2 DESC LIMIT 10""",
+        "Units without a score": """
+            SELECT reason, count(*) AS units FROM encoding_scores
+            WHERE model = {name} AND reason IS NOT NULL GROUP BY ALL ORDER BY 2 DESC LIMIT 10""",
+    },
+    "manifold": {
+        "What varies smoothly over it": """
+            SELECT manifold, name AS "column or group", n_units AS units, smoothness,
+                   shuffled_mean AS shuffled, p_value AS p
+            FROM manifold_smoothness WHERE model = {name} AND smoothness IS NOT NULL
+            ORDER BY smoothness DESC LIMIT 12""",
+        "Units left out": """
+            SELECT reason, count(*) AS units FROM manifold_excluded WHERE model = {name}
+            GROUP BY ALL ORDER BY 2 DESC LIMIT 10""",
+    },
+    "population": {
+        "Largest populations": """
+            SELECT session_id AS session, n_units AS units, n_components AS modes,
+                   explained AS "share of variance", participation_ratio AS "participation ratio",
+                   dimensions_80 AS "modes for 80%", skipped_reason AS skipped
+            FROM pca_sessions WHERE model = {name} ORDER BY n_units DESC, session_id LIMIT 20""",
+    },
+}
+RIVALS = """
+    SELECT model, kind, n_units, split_by, balanced_accuracy, chance, unscored_reason FROM models
+    WHERE scheme = (SELECT scheme FROM models WHERE model = {name})
+    ORDER BY balanced_accuracy DESC, model"""
+
+
+@lasting
+def page(edition: Edition, name: str) -> dict[str, Any]:
+    fit = edition.snapshot.fit(name)
+    family, quoted = FAMILIES[fit.info["step"]], literal(name)
+    with edition.database() as database:
+        stale, detail = job_of(edition.snapshot, name).describe(database, edition.snapshot, fit)
+    sources = edition.read(f"""
+        SELECT dataset, modality, count(DISTINCT unit_id) AS units,
+               count(DISTINCT session_id) AS sessions, any_value(citation) AS citation
+        FROM (SELECT unit_id FROM {UNITS[family]} WHERE model = {quoted})
+        JOIN units USING (unit_id) JOIN sessions USING (session_id)
+        LEFT JOIN datasets USING (dataset) GROUP BY ALL ORDER BY ALL""").records
+    rivals = edition.read(RIVALS.format(name=quoted)).records
+    tables = {title: edition.read(q.format(name=quoted)) for title, q in TABLES[family].items()}
+    score = next((rival for rival in rivals if rival["model"] == name), None)
+    return {
+        "name": name,
+        "kind": fit.info["step"],
+        "stale": stale,
+        "detail": detail,
+        "simulated": any(source["modality"] == "simulation" for source in sources),
+        "rivals": rivals,
+        "tables": {title: rows for title, rows in tables.items() if rows},
+        "figures": {key: tuple(f.get_size_inches()) for key, f in _figures(edition, name).items()},
+        **methods(fit, sources, score, edition.version),
+    }
+
+
+@lasting
+def picture(edition: Edition, name: str, figure: str) -> bytes:
+    figures = _figures(edition, name)
+    if figure not in figures:
+        raise NotFoundError("figure", figure, figures)
+    return png(figures[figure])
+
+
+@lasting
+def _figures(edition: Edition, name: str) -> dict[str, "Figure"]:
+    job = job_of(edition.snapshot, name)
+    with easel():
+        return dict(job.figures(edition.catalog, name))
