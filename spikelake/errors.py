@@ -66,3 +66,13 @@ def counted(number: int, noun: str) -> str:
     ('1 unit', '1,200 units')
     """
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def spelled_size(count: int) -> str:
+    """Write a size in decimal units.
+
+    >>> spelled_size(2_600_000_000), spelled_size(154_496)
+    ('2.6 GB', '154.5 kB')
+    """
+    power = min((len(str(count)) - 1) // 3, 4)
+    return f"{count / 1000**power:.1f} {'kMGT'[power - 1]}B" if power else f"{count} B"

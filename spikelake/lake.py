@@ -9,24 +9,20 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
-from spikelake.catalog.log import Catalog
 from spikelake.catalog.sql import Database
 from spikelake.errors import InputError, NotFoundError
+from spikelake.keeper import PIPELINE_FILE, Keeper, PathLike
+from spikelake.steps.execution import on_cluster
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Sequence
 
     import duckdb
     import pandas as pd
     import xarray as xr
 
-    from spikelake.catalog.schema import Column
-    from spikelake.catalog.snapshot import Snapshot
     from spikelake.report import Report
     from spikelake.session import Session
-
-PathLike = str | os.PathLike[str]
-PIPELINE_FILE = "spikelake.toml"
 
 
 def open(path: PathLike | None = None, *, at: int | str | None = None) -> Lake:
@@ -55,30 +51,13 @@ def default_location(*pipelines: PathLike) -> PathLike:
     return "lake"
 
 
-class Lake:
+class Lake(Keeper):
     """One lake. Every read sees the last whole commit, whatever others are writing.
 
     Methods that write return a `Report`. If some inputs fail, the others are published and an
     `IncompleteError` lists the failures. `where` is a SQL condition over `units` joined to
-    `sessions`.
+    `sessions`. `scheduler` is the address of a Dask cluster whose workers can reach the lake.
     """
-
-    def __init__(self, path: PathLike, *, at: int | str | None = None) -> None:
-        self._catalog = Catalog(path)
-        self._frozen = None if at is None else self._catalog.snapshot(at)
-
-    def __repr__(self) -> str:
-        frozen = f" at version {self._frozen.version}" if self._frozen else ""
-        return f"<Lake {self.path!r}{frozen}>"
-
-    @property
-    def path(self) -> str:
-        return str(self._catalog.storage)
-
-    @property
-    def version(self) -> int:
-        """The number of the last commit that this view sees."""
-        return self._snapshot().version
 
     def sql(self, query: str) -> pd.DataFrame:
         """Run a DuckDB query."""
@@ -87,17 +66,6 @@ class Lake:
     def connect(self) -> duckdb.DuckDBPyConnection:
         """Return a DuckDB connection with every table as it is now."""
         return self.database().with_all_views()
-
-    def database(self) -> Database:
-        return self._database(self._snapshot())
-
-    def _database(self, snapshot: Snapshot) -> Database:
-        def document(name: str) -> Mapping[str, Column]:
-            from spikelake.flows.contents import column_meanings
-
-            return column_meanings(snapshot, name)
-
-        return Database(self._catalog.storage, snapshot, document)
 
     def session(self, session_id: str) -> Session:
         """Load a session's spikes, units and trials."""
@@ -169,7 +137,9 @@ class Lake:
         snapshot = self._snapshot()
         return pd.DataFrame(status(Database(self._catalog.storage, snapshot), snapshot))
 
-    def ingest(self, *paths: PathLike | list[PathLike], **options: Any) -> Report:
+    def ingest(
+        self, *paths: PathLike | list[PathLike], scheduler: str | None = None, **options: Any
+    ) -> Report:
         """Add or update the recordings in files, folders and patterns.
 
         The options are those of `spikelake ingest`, such as `dataset` and `sample_rate`.
@@ -180,7 +150,8 @@ class Lake:
 
         flat = [path for item in paths for path in (item if isinstance(item, list) else [item])]
         given = {name: value for name, value in options.items() if value is not None}
-        return ingest(self._writable(), flat, parse(IngestOptions, given, "ingest")).checked()
+        with on_cluster(scheduler):
+            return ingest(self._writable(), flat, parse(IngestOptions, given, "ingest")).checked()
 
     def pull(
         self,
@@ -239,12 +210,8 @@ class Lake:
         scheduler: str | None = None,
         **settings: Any,
     ) -> Report:
-        """Compute the stale features, by default all. Other keywords are their parameters.
-
-        `scheduler` is the address of a Dask cluster whose workers can reach the lake.
-        """
+        """Compute the stale features, by default all. Other keywords are their parameters."""
         from spikelake.featurestore.compute import compute
-        from spikelake.steps.execution import on_cluster
 
         with on_cluster(scheduler):
             report = compute(self._writable(), features, name=name, where=where, settings=settings)
@@ -258,6 +225,7 @@ class Lake:
         labels: str | None = None,
         where: str | None = None,
         figures: PathLike | None = None,
+        scheduler: str | None = None,
         **settings: Any,
     ) -> Report:
         """Fit a model and keep it with its results. Other keywords are its parameters.
@@ -267,7 +235,8 @@ class Lake:
         from spikelake.models.jobs import fit_model, save_figures
 
         catalog = self._writable()
-        report = fit_model(catalog, model, settings, name=name, labels=labels, where=where)
+        with on_cluster(scheduler):
+            report = fit_model(catalog, model, settings, name=name, labels=labels, where=where)
         if figures is not None:
             report.results.append(save_figures(catalog, name or model, Path(figures)))
         return report.checked()
@@ -309,15 +278,6 @@ class Lake:
 
         catalog, pipeline = self._writable(), read_pipeline(Path(file))
         from spikelake.flows.run import run
-        from spikelake.steps.execution import on_cluster
 
         with on_cluster(scheduler):
             return run(catalog, pipeline, Path(file).name)
-
-    def _snapshot(self) -> Snapshot:
-        return self._frozen or self._catalog.snapshot()
-
-    def _writable(self) -> Catalog:
-        if self._frozen:
-            raise InputError(f"{self!r} is frozen. Open the lake without `at` to change it.")
-        return self._catalog

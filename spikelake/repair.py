@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from spikelake import intervals
 from spikelake.errors import InputError, counted, some
-from spikelake.trains import offsets_of, split
+from spikelake.trains import SpikeTrains, offsets_of, split
 
 MAX_DURATION = 7 * 86_400.0
 MAX_TIME = 1e10  # Room for Unix time.
@@ -21,7 +21,7 @@ MAX_TRIALS = 5_000_000
 def flatten(spike_times: Any, offsets: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
     if offsets is None:
         given = spike_times.values() if isinstance(spike_times, Mapping) else spike_times
-        parts = [np.asarray(part, dtype=np.float64) for part in given]
+        parts = [np.asarray(_plain_seconds(part), dtype=np.float64) for part in given]
         if any(part.ndim != 1 for part in parts):
             raise InputError("Give one flat list of spike times for each unit.")
         times, bounds = np.concatenate([np.empty(0), *parts]), offsets_of(parts)
@@ -38,14 +38,32 @@ def flatten(spike_times: Any, offsets: ArrayLike | None) -> tuple[np.ndarray, np
     return times, bounds
 
 
-def unit_table(units: Any, ids: Sequence[object]) -> pd.DataFrame:
+def _plain_seconds(times: Any) -> Any:
+    return times.rescale("s").magnitude if hasattr(times, "rescale") else times
+
+
+def unit_table(units: Any, ids: Sequence[object], *, keyed: bool) -> pd.DataFrame:
+    """Return a row for each train. If trains are `keyed` by id, a table that has ids follows them."""
     table = pd.DataFrame(index=range(len(ids))) if units is None else pd.DataFrame(units)
     if len(table) != len(ids):
         raise InputError(
             f"The unit table has {counted(len(table), 'row')} for "
             f"{counted(len(ids), 'spike train')}. Give one row for each."
         )
-    names = [str(name) for name in table.get("source_unit_id", ids)]
+    if "unit_id" in table and "source_unit_id" not in table:
+        table = table.rename(columns={"unit_id": "source_unit_id"})
+    names, wanted = ([str(name) for name in own] for own in (table.get("source_unit_id", ids), ids))
+    indexed = (
+        [str(name) for name in table.index] if not isinstance(table.index, pd.RangeIndex) else []
+    )
+    if keyed and (own := names if "source_unit_id" in table else indexed) and own != wanted:
+        if sorted(own) != sorted(wanted):
+            if "source_unit_id" in table:
+                raise InputError(
+                    f"The unit table has the ids {some(own)}, but the spikes {some(wanted)}."
+                )
+        else:
+            table, names = table.iloc[pd.Index(own).get_indexer(wanted)], wanted
     return table.reset_index(drop=True).assign(source_unit_id=names)
 
 
@@ -218,6 +236,27 @@ def waveform_rows(waveforms: Any, rate: float | None, n_units: int) -> np.ndarra
             "and a waveform_rate in hertz."
         )
     return rows
+
+
+def note_unobserved(trains: SpikeTrains, notes: list[str]) -> None:
+    never = outside = 0
+    for train, pieces in zip(
+        split(trains.times, trains.offsets), trains.observations(), strict=True
+    ):
+        inside = train.searchsorted(pieces[:, 1], "right") - train.searchsorted(pieces[:, 0])
+        never, outside = never + (not len(pieces)), outside + len(train) - int(inside.sum())
+    if outside:
+        notes.append(f"kept {counted(outside, 'spike')} outside observed time, which features skip")
+    if never:
+        notes.append(f"{counted(never, 'unit')} with no observed time, and so no features")
+
+
+def on_the_clock(times: pd.Series, starts: pd.Series) -> bool:
+    """Say whether a trial column advances with the trials, unlike a time within each trial."""
+    known = times.notna() & starts.notna()
+    if known.sum() < 3 or not starts[known].std():
+        return bool((times[known] >= starts[known] - 1).all())
+    return bool((times - starts).std() < 0.9 * starts[known].std())
 
 
 def positive(what: str, number: float | None) -> float | None:

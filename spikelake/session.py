@@ -109,8 +109,10 @@ class Session:
 
         times, bounds = repair.flatten(spike_times, offsets)
         ids = list(spike_times) if isinstance(spike_times, Mapping) else range(len(bounds) - 1)
-        self.units = repair.unit_table(units, ids)
+        self.units = repair.unit_table(units, ids, keyed=isinstance(spike_times, Mapping))
         self.unit_names = repair.unit_names(self.units)
+        if isinstance(amplitudes, Mapping):
+            amplitudes = [amplitudes[unit] for unit in ids]
         sizes = None if amplitudes is None else repair.flatten(amplitudes, offsets)[0]
         self.spike_times, self.offsets, self.amplitudes = repair.repair_spikes(
             times, bounds, sizes, self.notes if bin_size is None else []
@@ -119,13 +121,15 @@ class Session:
         span = repair.spike_span(self.spike_times, self.offsets)
         self.trials = repair.repair_trials(trials, span, self.notes)
 
-        if observed is None:
+        if not (was_declared := observed is not None):
             observed = repair.assume_observed(span, self.trials, self.notes)
         declared = repair.by_unit(observed, len(self), "observed")
         missing = repair.by_unit([] if gaps is None else gaps, len(self), "gaps")
         self.observed = repair.subtract_each(declared, missing)
         self.excluded = repair.interval_pairs([] if excluded is None else excluded, "excluded")
         repair.check_clock(self.spike_times, span, self.observed, self.notes)
+        if was_declared:
+            repair.note_unobserved(self._with_observation(declared), self.notes)
 
     @classmethod
     def from_counts(

@@ -1,10 +1,13 @@
 import os
+import shutil
+import uuid
 from pathlib import Path
 
 import pytest
 
 import spikelake
 from spikelake.featurestore.feature import FEATURES
+from tests.s3_server import s3_server
 from tests.support import ROOT
 
 
@@ -23,7 +26,9 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
     """Keep the tests away from the developer's own lake and Prefect server."""
-    for name in [name for name in os.environ if name.startswith(("PREFECT_", "SPIKELAKE_LAKE"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("PREFECT_", "AWS_", "SPIKELAKE_LAKE"))
+    ]:
         del os.environ[name]
     os.environ["PREFECT_HOME"] = str(tmp_path_factory.mktemp("prefect"))
 
@@ -74,3 +79,19 @@ def cluster():
 
     with LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None) as local:
         yield local.scheduler_address
+
+
+@pytest.fixture(scope="session")
+def s3_variables(tmp_path_factory):
+    if not (program := shutil.which("weed")):
+        pytest.skip("needs SeaweedFS's `weed` on PATH")
+    with s3_server(program, tmp_path_factory.mktemp("s3")) as variables:
+        yield variables
+
+
+@pytest.fixture
+def bucket(s3_variables, tmp_path, monkeypatch):
+    """The address of a lake on a real S3 server, which this process and its children can reach."""
+    for name, value in {**s3_variables, "XDG_CACHE_HOME": str(tmp_path / "cache")}.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://lakes/{uuid.uuid4().hex}"

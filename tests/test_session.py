@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+import quantities as pq
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -107,3 +109,18 @@ def test_observed_time_is_the_union_less_the_gaps(observed, gaps):
 
     session = Session("s", [[0.5]], observed=spans(observed), gaps=spans(gaps))
     assert session.trains.observed_time()[0] == len(seconds(observed) - seconds(gaps))
+
+
+@pytest.mark.parametrize(
+    "units",
+    [
+        {"source_unit_id": ["b", "a"], "area": ["B", "A"]},
+        {"unit_id": ["b", "a"], "area": ["B", "A"]},
+        pd.DataFrame({"area": ["B", "A"]}, index=["b", "a"]),
+    ],
+)
+def test_facts_and_amplitudes_follow_their_ids_not_their_order(units):
+    trains = {"a": [250, 500] * pq.ms, "b": [5]}
+    session = Session("s", trains, units=units, amplitudes={"b": [3], "a": [1, 2]})
+    assert (session["a"].tolist(), session.amplitudes.tolist()) == ([0.25, 0.5], [1, 2, 3])
+    assert session.units["area"].tolist() == ["A", "B"]

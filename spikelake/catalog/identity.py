@@ -1,5 +1,6 @@
 """Deciding which session of the lake some incoming content is."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from itertools import count
 from typing import Literal
@@ -24,8 +25,12 @@ def identify(
     dataset: str,
     origin: str | None,
     replace: str | None = None,
+    settled: Container[str] = (),
 ) -> Identity:
-    """Match by content, wherever it lies; then by location; else find a free name."""
+    """Match by content, wherever it lies; then by location; else find a free name.
+
+    The `settled` sessions were matched earlier in the same command, so nothing replaces them.
+    """
     stored = list(snapshot.find("session"))
     for output in stored:
         if output.key == content_hash:
@@ -38,7 +43,8 @@ def identify(
     if replace is not None:
         return Identity(replace, "replaces", snapshot.session(replace))
     for output in reversed(stored):
-        if origin and output.info["origin"] == origin and _same_recording(output, session):
+        here = origin and output.info["origin"] == origin and output.slot.session_id not in settled
+        if here and _same_recording(output, session):
             return Identity(output.slot.session_id, "replaces", output)
     wanted = session_id_for(dataset, session)
     names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))

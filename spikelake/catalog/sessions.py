@@ -28,6 +28,7 @@ class SessionWriter:
 
     def __init__(self, storage: Storage, session: Session, source_uri: str | None) -> None:
         self.storage, self.session, self.source_uri = storage, session, source_uri
+        self._written: dict[str, dict[str, Any]] = {}
         self.spike_hashes = [hash_bytes(t) for t in split(session.spike_times, session.offsets)]
         self._trial_extra = pack_extra(session.trials.drop(columns=TRIAL_COLUMNS))
         # What features read, and nothing that only describes: no path, subject, area or label.
@@ -63,36 +64,56 @@ class SessionWriter:
     ) -> Output:
         """Write the session's rows, reusing the files of `current` that still hold."""
         session, kept = self.session, current.tables if current else {}
-        tables = {
-            name: write_table(self.storage, name, columns, kept.get(name))
-            for name, columns in self._rows(session_id, dataset).items()
-        }
+        # An input that does not name the animal is no correction of one that did.
+        subject = session.subject_id or (current.info["recording"][0] if current else None)
+        # A commit that loses a race asks again, and nearly always for the same files.
+        request = hash_values(session_id, dataset, subject, info["origin"], kept)
+        if request not in self._written:
+            self._written[request] = {
+                name: write_table(self.storage, name, columns, kept.get(name))
+                for name, columns in self._rows(
+                    session_id, dataset, subject, info["origin"]
+                ).items()
+            }
         same = current is not None and current.key == self.content_hash
         summary = {
             "dataset": dataset,
-            "origin": self.source_uri,
-            "recording": [session.subject_id, session.start_time],
+            "recording": [subject, session.start_time],
+            "has": self._contents(),
             "n_spikes": len(session.spike_times),
             "population": hash_bytes(session.in_population),
         }
         return Output(
             session_slot(session_id),
             self.content_hash,
-            tables,
+            self._written[request],
             current.arrays if current and same else self.arrays,
             info={**summary, **info},
         )
 
-    def _rows(self, session_id: str, dataset: str) -> dict[str, dict[str, Any]]:
+    def _contents(self) -> list[str]:
+        """Name the optional things that the session has, so that losing one can be reported."""
+        session = self.session
+        sizes = {
+            "trials": len(session.trials),
+            "excluded periods": len(session.excluded),
+            "series": len(session.series),
+        }
+        sizes |= session.units.filter(["area", "layer", "quality", "cell_id"]).count().to_dict()
+        return [name for name, size in sizes.items() if size]
+
+    def _rows(
+        self, session_id: str, dataset: str, subject: str | None, origin: str | None
+    ) -> dict[str, dict[str, Any]]:
         session, units = self.session, self.session.units
         unit_ids = unit_ids_of(session_id, session)
         rows: dict[str, dict[str, Any]] = {
             "sessions": {
                 "session_id": session_id,
                 "dataset": dataset,
-                "subject_id": session.subject_id,
+                "subject_id": subject,
                 "modality": session.modality,
-                "source_uri": self.source_uri,
+                "source_uri": origin,
                 "session_start_time": session.start_time,
                 "frame_rate": session.frame_rate,
                 "bin_size": session.bin_size,

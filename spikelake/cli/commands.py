@@ -31,7 +31,7 @@ Where = Annotated[
     Parameter(help="A SQL condition over units and their sessions, such as \"area = 'VISp'\"."),
 ]
 Name = Annotated[str | None, Parameter(name="--as", help="The name to keep the result under.")]
-Scheduler = Annotated[str | None, Parameter(help="The address of a Dask cluster for features.")]
+Scheduler = Annotated[str | None, Parameter(help="The address of a Dask cluster to do the work.")]
 Settings = Annotated[
     list[str] | None, Parameter(name="--set", help="A parameter, as KEY=VALUE. May be repeated.")
 ]
@@ -82,6 +82,7 @@ def ingest(
     time_unit: Literal["s", "ms", "us"] | None = None,
     trial_offset: float | None = None,
     replace: str | None = None,
+    scheduler: Scheduler = None,
     lake: LakePath = None,
 ) -> None:
     """Add NWB, Phy, Kilosort, SONATA and spike-table recordings, or update those that changed.
@@ -215,6 +216,7 @@ def fit(
     where: Where = None,
     settings: Settings = None,
     figures: Path | None = None,
+    scheduler: Scheduler = None,
     lake: LakePath = None,
 ) -> None:
     """Fit a model, and keep it with its scores and results as tables.
@@ -232,7 +234,13 @@ def fit(
     """
     perform(
         lambda: open(lake).fit(
-            model, name=name, labels=labels, where=where, figures=figures, **_parse(settings)
+            model,
+            name=name,
+            labels=labels,
+            where=where,
+            figures=figures,
+            scheduler=scheduler,
+            **_parse(settings),
         )
     )
 

@@ -29,10 +29,10 @@ def show_frame(frame: Any) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name, values in frame.items():
         table.add_column(
-            name, justify="right" if values.dtype.kind == "i" else "left", overflow="fold"
+            Text(name), justify="right" if values.dtype.kind == "i" else "left", overflow="fold"
         )
-    for row in frame.itertuples(index=False):
-        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else cell) for cell in row))
+    for row in frame.astype(object).where(frame.notna(), "").itertuples(index=False):
+        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else str(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 

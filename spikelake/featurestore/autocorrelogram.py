@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from spikelake.compiled import kernel
-from spikelake.featurestore.binning import slack, spikes_within, whole_bins
+from spikelake.featurestore.binning import BinSize, slack, spikes_within, whole_bins
 from spikelake.featurestore.context import Context
 from spikelake.featurestore.feature import (
     ArrayPlan,
@@ -25,7 +25,7 @@ DEFAULT_BINS = 100
 class CorrelogramParameters(Context):
     """By default 100 bins of 1 ms, or of one imaging frame. `counts` gives pairs, not hertz."""
 
-    bin_size: PositiveFloat | None = None
+    bin_size: BinSize | None = None
     max_lag: PositiveFloat | None = None
     counts: bool = False
 

@@ -6,13 +6,27 @@ the edge that it lies on. Kernels therefore move edges down by `slack`, a few ro
 
 import inspect
 import math
+from typing import Annotated
 
 import numpy as np
+from pydantic import AfterValidator, Field
 
 from spikelake.compiled import inlined
 
 MISSING = -1
 NEAR = 8
+SMALLEST_BIN = 1e-6
+
+
+def _not_too_small(size: float) -> float:
+    if size < SMALLEST_BIN:
+        raise ValueError(
+            f"{size:g} s is past the limit of 1 µs. Check that bin sizes are in seconds"
+        )
+    return size
+
+
+BinSize = Annotated[float, Field(gt=0), AfterValidator(_not_too_small)]
 
 
 @inlined

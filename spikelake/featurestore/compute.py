@@ -138,6 +138,10 @@ def update_features(
     work = [(session, stale) for session, stale in work if stale]
     due = Counter(wanted.name for _, stale in work for wanted in stale)
     published: list[Output] = []
+    # New parameters that apply to no session are most likely a slip, and must retire nothing.
+    on_trial: dict[str, list[Output]] = {
+        r.name: [] for r in requests if _would_displace(snapshot, r)
+    }
 
     with progress("Computing features", len(work)) as advance:
         for batch in batches(work, lambda item: item[0].info["n_spikes"]):
@@ -150,14 +154,36 @@ def update_features(
                 outputs += made
                 report.failures += failures
             for wanted in requests:
-                if own := [output for output in outputs if output.slot.name == wanted.name]:
+                find_feature(wanted.step.name).ran_as(wanted.step.version)
+                own = [output for output in outputs if output.slot.name == wanted.name]
+                if wanted.name in on_trial:
+                    on_trial[wanted.name] += own
+                    own = (
+                        on_trial.pop(wanted.name)
+                        if any("skipped" not in o.info for o in own)
+                        else []
+                    )
+                if own:
                     change = partial(_publish, wanted, own, report)
                     published += catalog.commit(wanted.name, wanted.step.parameters, change)
 
+    for name, skipped in on_trial.items():
+        if reasons := {output.info["skipped"] for output in skipped}:
+            report.failures.append(
+                f"{name} is as it was: its parameters suit no session ({some(reasons, 2)})"
+            )
     for wanted in requests:
         own = [output for output in published if output.slot.name == wanted.name]
         report.results.append(_summary(wanted.name, own, len(sessions) - due[wanted.name]))
     return report
+
+
+def _would_displace(snapshot: Snapshot, wanted: Request) -> bool:
+    """Say whether a user's settings would take the place of values, or of a feature's defaults."""
+    stored = list(snapshot.find("feature", wanted.name))
+    if not wanted.settings or not all(map(wanted.differs_from, stored)):
+        return False
+    return wanted.name == wanted.step.name or any("skipped" not in output.info for output in stored)
 
 
 def _refuse_mixed_parameters(snapshot: Snapshot, wanted: Request, sessions: list[Output]) -> None:

@@ -83,6 +83,9 @@ class Feature:
     def current_version(self) -> int | str:
         return self.version
 
+    def ran_as(self, version: int | str) -> None:
+        """Hear that this version has just been computed."""
+
     def step(self, settings: Mapping[str, Any] | None = None) -> Step:
         """Return the step for these settings, with the defaults filled in."""
         parameters = parse(self.parameters, settings or {}, self.name)

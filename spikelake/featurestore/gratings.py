@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from spikelake.errors import NotApplicable
 from spikelake.featurestore.stimuli import Conditions, Stimulus
 
 ANGLES = ("direction", "orientation")
 PARAMETERS = ("temporal_frequency", "spatial_frequency", "phase", "contrast")
 FEWEST_ANGLES = 3
+NARROWEST_SPAN = 24  # More than radians, or the numbers of directions, can span.
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,9 @@ def _as_gratings(stimulus: Stimulus) -> Gratings | None:
     column = next((n for n in ANGLES if numbers(trials, n).nunique() >= FEWEST_ANGLES), None)
     if column is None or numbers(trials, "x_position").nunique() > 1:  # Small patches map fields.
         return None
+    span = numbers(trials, column).max() - numbers(trials, column).min()
+    if span < NARROWEST_SPAN:
+        raise NotApplicable(f"its {column} spans only {span:g}, so is not in degrees")
     values = {name: numbers(trials, name) for name in PARAMETERS}
     values = {name: series for name, series in values.items() if series.notna().any()}
     table = trials.assign(**values, angle=numbers(trials, column) % 360)
@@ -58,5 +63,5 @@ def _as_gratings(stimulus: Stimulus) -> Gratings | None:
     kept = kept.only(table["angle"].notna() & shown(table))
     # The Allen Institute calls a drifting grating's direction its orientation.
     drifting = column == "direction" or "drift" in stimulus.name.lower()
-    drifting = drifting or table["angle"].max() >= 180
+    drifting = drifting or span > 180
     return Gratings(kept, kept.conditions(["angle", *values]), bool(drifting))

@@ -3,10 +3,10 @@
 import numpy as np
 from pydantic import Field
 
+from spikelake.featurestore.context import Context
 from spikelake.featurestore.feature import NotApplicable, TablePlan, register
 from spikelake.light_response import MARGIN, PULSE_DURATION, Rule, light_responses, pulse_onsets
 from spikelake.session import Session
-from spikelake.steps.step import Parameters
 from spikelake.trains import SpikeTrains
 
 COLUMNS = """
@@ -20,7 +20,7 @@ COLUMNS = """
 """
 
 
-class OptotaggingParameters(Parameters):
+class OptotaggingParameters(Context):
     """`strict` wants spikes on 30% of pulses, twice the rate of a 500 ms baseline and p < 0.001.
 
     `tutorial` is the Allen Institute's: evoked / (baseline + 1 Hz) > 2, in equal windows.
@@ -28,6 +28,10 @@ class OptotaggingParameters(Parameters):
 
     rule: Rule = "strict"
     pulse_duration: float = Field(PULSE_DURATION, gt=2 * MARGIN)
+
+    @property
+    def by_trial(self) -> bool:
+        return True
 
 
 @register(version=1, columns=COLUMNS)

@@ -5,7 +5,7 @@ from pydantic import PositiveFloat
 
 from spikelake.compiled import kernel
 from spikelake.errors import NotApplicable
-from spikelake.featurestore.binning import slack, spikes_within
+from spikelake.featurestore.binning import BinSize, slack, spikes_within
 from spikelake.featurestore.context import Context
 from spikelake.featurestore.feature import (
     MAX_VALUES_PER_UNIT,
@@ -24,7 +24,7 @@ DEFAULT_LAGS = 50
 class CouplingParameters(Context):
     """By default 50 bins each way, of 1 ms or one imaging frame."""
 
-    bin_size: PositiveFloat | None = None
+    bin_size: BinSize | None = None
     max_lag: PositiveFloat | None = None
 
 

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import PositiveFloat, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from spikelake.errors import NotApplicable, NotFoundError
-from spikelake.featurestore.binning import whole_bins
+from spikelake.featurestore.binning import BinSize, whole_bins
 from spikelake.featurestore.context import Context, check_expression, evaluate
 from spikelake.featurestore.feature import check_size
+from spikelake.repair import on_the_clock
 from spikelake.session import Session
 from spikelake.steps.step import Several
 
@@ -50,7 +51,7 @@ class TrialParameters(Context):
 class WindowParameters(TrialParameters):
     """Bins are 10 ms by default, or ten times that until there are at most 1,000."""
 
-    bin_size: PositiveFloat | None = None
+    bin_size: BinSize | None = None
 
     @model_validator(mode="after")
     def _holds_a_bin(self) -> Self:
@@ -204,11 +205,23 @@ def binned_stimuli(
     for stimulus in stimuli(session, parameters, valid_only=valid_only):
         tens = math.ceil(math.log10((stimulus.stop - stimulus.start) / MOST_DEFAULT_BINS) - 1e-9)
         size = parameters.bin_size or max(session.bin_size or DEFAULT_BIN_SIZE, 10.0**tens)
+        if session.bin_size:
+            size = _whole_source_bins(
+                size, session.bin_size, chosen=parameters.bin_size is not None
+            )
         if count := whole_bins(stimulus.start, stimulus.stop, size):
             found = True
             yield stimulus, Bins(stimulus.start, size, count)
     if not found:
         raise NotApplicable("no trial lasts a whole bin; set stop or bin_size")
+
+
+def _whole_source_bins(size: float, source: float, *, chosen: bool) -> float:
+    """Counts can be added up but not divided: other widths would show stripes that are not there."""
+    whole = math.ceil(size / source - 1e-9) * source
+    if chosen and not math.isclose(whole, size):
+        raise NotApplicable(f"counts in bins of {source:g} s, of which bin_size is no multiple")
+    return round(whole, 12)
 
 
 def labels_along(dimension: str, table: pd.DataFrame) -> dict[str, Any]:
@@ -233,9 +246,7 @@ def _onsets(session: Session, parameters: TrialParameters) -> Any:
     if align is None or trials.empty:
         return trials["start_time"]
     onsets = evaluate(trials, f"({align}\n)::DOUBLE").astype(float)
-    # Times on the session's clock advance with the trials; times within each trial do not.
-    starts = trials["start_time"][~np.isnan(onsets)]
-    if len(starts) > 2 and np.nanstd(onsets - trials["start_time"]) > 0.9 * np.std(starts) > 0:
+    if not on_the_clock(pd.Series(onsets, trials.index), trials["start_time"]):
         raise NotApplicable(
             f"{align} is not on the session's clock; if it counts from each trial's start, "
             f"align to `start_time + {align}`"

@@ -78,7 +78,12 @@ class _Job:
             return None if self.failure else work()
         except (SpikelakeError, OverflowError) as error:
             self.failure = f"{self.order.slot.name} of {self.order.slot.session_id}: {error}"
-            return None
+        except MemoryError:
+            self.failure = (
+                f"{self.order.slot.name} of {self.order.slot.session_id}: out of memory. Look for "
+                "a stray spike time that stretches the session, or a bin size that is too small."
+            )
+        return None
 
     def plan(self, session: Session) -> None:
         feature, slot = self.order.feature, self.order.slot

@@ -15,6 +15,7 @@ from spikelake.trains import SpikeTrains
 
 BASELINE, LONGEST_LATENCY, LATENCY_BIN = 0.1, 0.3, 0.005
 FEWEST_SDS = 4.0
+EVEN_ENOUGH = 0.02
 COLUMNS = """
     g_osi                    DOUBLE  |Σ r exp(2iθ)| / Σ r, at the preferred frequency, phase and contrast
     g_dsi                    DOUBLE  The same with exp(iθ); NULL unless directions go round the circle
@@ -95,23 +96,30 @@ class _Curves:
         return np.where(np.nansum(rates, axis=1) > 0, levels[first_peak(rates)], np.nan)
 
     def selectivity(self, harmonic: int) -> np.ndarray:
-        """NaN if the angles, or those that were observed, leave a half of the circle empty."""
+        """NaN if an angle was never observed, or the angles leave half of the circle empty."""
         chosen = np.ones(self.rates.shape, bool)
         for column in PARAMETERS:
             if self.marginal(column):
                 chosen &= self.table[column] == self.preferred(column)[:, None]
-        angles = np.deg2rad(self.table["angle"]) * harmonic
-        around = np.unique(angles.round(9) % (2 * np.pi))
-        if np.diff(around, append=around[0] + 2 * np.pi).max() > np.pi + 1e-6:
-            return np.full(len(self.rates), np.nan)
-        rates = np.where(chosen, self.rates, 0)
-        return ratio(np.abs((rates * np.exp(1j * angles)).sum(axis=1)), rates.sum(axis=1))
+        angles, members = np.unique(self.table["angle"], return_inverse=True)
+        vectors = np.exp(1j * harmonic * np.deg2rad(angles))
+        rates = np.where(chosen, self.rates, 0) * _balance(vectors)[members]
+        return ratio(np.abs((rates * vectors[members]).sum(axis=1)), rates.sum(axis=1))
 
     def entropy_index(self, column: str) -> np.ndarray:
         if not (found := self.marginal(column)):
             return np.full(len(self.rates), np.nan)
         shares = ratio(found[1], found[1].sum(axis=1, keepdims=True))
         return 2 ** -(shares * np.log2(np.where(shares > 0, shares, 1))).sum(axis=1)
+
+
+def _balance(vectors: np.ndarray) -> np.ndarray:
+    """Weigh unevenly spaced angles as little as gives an untuned unit no selectivity."""
+    weights = np.ones(len(vectors))
+    if abs(vectors.mean()) > EVEN_ENOUGH:
+        plane = np.column_stack([vectors.real, vectors.imag])
+        weights -= plane @ np.linalg.lstsq(plane, weights)[0]
+    return weights if (weights > 1e-9).all() else weights * np.nan
 
 
 def _latency(trains: SpikeTrains, onsets: np.ndarray, bin_size: float) -> np.ndarray:

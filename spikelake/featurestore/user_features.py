@@ -1,11 +1,14 @@
 """`@spikelake.feature`: a user's function of one unit, as a feature like any other."""
 
 import inspect
+import logging
 import runpy
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,15 +29,21 @@ from spikelake.featurestore.feature import (
 from spikelake.session import Session
 from spikelake.steps.code import hash_code
 from spikelake.steps.execution import run_all
+from spikelake.steps.step import Several
 from spikelake.trains import SpikeTrains
 
 INPUTS = ("spike_times", "spike_train", "obs_intervals", "observed_time", "trial_table", "waveform")
 BLOCK_UNITS = 16
+# A function may fill a cache or a log of its own, which changes its hash but not what it does.
+_AFTER_RUNNING: dict[str, int | str] = {}
 
 
 @dataclass(frozen=True)
 class UserFeature(Feature):
     function: Any = None
+
+    def ran_as(self, version: int | str) -> None:
+        _AFTER_RUNNING.setdefault(hash_code(self.function), version)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker has not run the user's module, so the function travels by value.
@@ -43,7 +52,8 @@ class UserFeature(Feature):
     @property
     def current_version(self) -> int | str:
         # A notebook may redefine a helper or constant after the feature that reads it.
-        return hash_code(self.function)
+        now = hash_code(self.function)
+        return _AFTER_RUNNING.get(now, now)
 
 
 def feature(function: Callable[..., Any] | None = None, *, name: str | None = None) -> Any:
@@ -66,6 +76,8 @@ def feature(function: Callable[..., Any] | None = None, *, name: str | None = No
 def load_modules(paths: Iterable[str | PathLike[str]]) -> None:
     """Run the user's own Python files, so that their features exist."""
     for path in paths:
+        if (folder := str(Path(path).absolute().parent)) not in sys.path:
+            sys.path.append(folder)  # So that it can import its neighbours.
         try:
             runpy.run_path(str(path), run_name="spikelake_features")
         except Exception as error:
@@ -90,6 +102,13 @@ def define(function: Callable[..., Any], name: str, version: int | str) -> UserF
             kinds: dict[type, Any] = {int: int | float, type(None): int | float | str | None}
             kind = type(argument.default)
             fields[argument.name] = (kinds.get(kind, kind), argument.default)
+        elif isinstance(argument.default, tuple | list) and all(
+            isinstance(item, int | float | str) for item in argument.default
+        ):
+            item: Any = (
+                str if any(isinstance(item, str) for item in argument.default) else int | float
+            )
+            fields[argument.name] = (Several[item], tuple(argument.default))
     return UserFeature(
         name,
         version,
@@ -112,6 +131,11 @@ def _plan(
         raise NotApplicable("no waveforms")
     if session.bin_size and "spike_train" in inputs.values():
         raise NotApplicable("only binned counts, which make no spike train")
+    if "spike_train" in inputs.values() and np.diff(session.trains.observed_offsets).max() > 1:
+        logging.getLogger("spikelake").warning(
+            f"{session.name} has unobserved gaps, which {name} will take for silence: a "
+            "neo.SpikeTrain has none. Its annotation obs_intervals says where they are."
+        )
     own = {key: value for key, value in parameters if key not in Context.model_fields}
 
     def call(unit: int) -> Any:

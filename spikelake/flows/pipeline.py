@@ -94,6 +94,7 @@ class ModelSection(Settings):
     labels: str | None = None
     where: str | None = None
     predict: str | None = None
+    figures: Located | None = None
     use: bool = False
     scope: str | None = None
 
@@ -106,6 +107,9 @@ class Pipeline(Section):
     """A pipeline file. Sections of labels, features and models are named by what they make."""
 
     lake: str | None = None
+    schedule: str | None = None
+    timezone: str = "UTC"
+    settle: float = Field(60, ge=0)
     modules: list[Located] = Field(default_factory=list)
     pull: list[PullSection] = Field(default_factory=list)
     sources: list[Source] = Field(default_factory=list)

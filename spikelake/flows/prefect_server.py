@@ -42,10 +42,10 @@ __all__ = ["NO_CACHE", "flow", "reporting", "task"]
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
+def reporting(*, with_scheduler: bool = False) -> Iterator[None]:
     """Run flows inside this. Prefect's own messages go to its server, not to the terminal."""
     configured = settings.get_current_settings().api.url
-    with settings.temporary_settings({} if configured else _embedded_server()):
+    with settings.temporary_settings({} if configured else _embedded_server(with_scheduler)):
         _silence_console()
         if configured and (error := get_client(sync_client=True).api_healthcheck()):
             raise SpikelakeError(
@@ -67,7 +67,7 @@ def _silence_console() -> None:
 
 
 @cache
-def _embedded_server() -> dict[Any, Any]:
+def _embedded_server(with_scheduler: bool) -> dict[Any, Any]:
     """Start the server, which lasts as long as this process, and return the settings for it."""
     import uvicorn
 
@@ -92,7 +92,9 @@ def _embedded_server() -> dict[Any, Any]:
     with settings.temporary_settings(chosen):
         from prefect.server.api.server import create_app
 
-        config = uvicorn.Config(create_app(ephemeral=True), log_config=None, log_level="error")
+        config = uvicorn.Config(
+            create_app(ephemeral=not with_scheduler), log_config=None, log_level="error"
+        )
         server = uvicorn.Server(config)
         arguments = (server.run, [listener])
         thread = threading.Thread(

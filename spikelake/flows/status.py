@@ -1,14 +1,15 @@
 """What a lake holds, and what is stale. Nothing here computes or writes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from spikelake.catalog.snapshot import Snapshot
+from spikelake.catalog.snapshot import Output, Snapshot
 from spikelake.catalog.sql import Database
-from spikelake.errors import counted
-from spikelake.featurestore.compute import default_features, request, stored_requests
+from spikelake.errors import counted, some
+from spikelake.featurestore.compute import Request, default_features, request, stored_requests
 from spikelake.models.jobs import find_job
+from spikelake.sources.source_files import has_changed
 
 
 class Status(NamedTuple):
@@ -20,19 +21,25 @@ class Status(NamedTuple):
 
 def status(database: Database, snapshot: Snapshot) -> list[Status]:
     return [
-        *_datasets(database),
+        *_datasets(database, snapshot),
         *_labels(database),
         *_features(snapshot),
         *_models(database, snapshot),
     ]
 
 
-def _datasets(database: Database) -> Iterator[Status]:
+def _datasets(database: Database, snapshot: Snapshot) -> Iterator[Status]:
+    changed = defaultdict(list)
+    for session in snapshot.find("session"):
+        if has_changed(session.info.get("sources", {})):
+            changed[session.info["dataset"]].append(session.slot.session_id)
     for dataset, modality, sessions, units in database.rows(
         "SELECT dataset, modality, count(*), sum(n_units) FROM sessions GROUP BY ALL ORDER BY ALL"
     ):
         detail = f"{counted(sessions, 'session')}, {counted(units, 'unit')}, {modality}"
-        yield Status("data set", dataset, False, detail)
+        if dataset in changed:
+            detail += f"; files have changed since ingest: {some(changed[dataset], 3)}"
+        yield Status("data set", dataset, dataset in changed, detail)
 
 
 def _labels(database: Database) -> Iterator[Status]:
@@ -50,9 +57,22 @@ def _labels(database: Database) -> Iterator[Status]:
 def _features(snapshot: Snapshot) -> Iterator[Status]:
     sessions, stored = list(snapshot.find("session")), stored_requests(snapshot)
     for name, wanted in ({name: request(name) for name in default_features()} | stored).items():
-        due = sum(wanted.is_stale(snapshot, session) for session in sessions)
-        detail = f"{counted(due, 'session')} to compute" if due else "up to date"
-        yield Status("feature", name, due > 0, detail)
+        due = [session for session in sessions if wanted.is_stale(snapshot, session)]
+        reasons = Counter(_reason(snapshot.get(wanted.slot(session)), wanted) for session in due)
+        detail = "; ".join(
+            f"{counted(n, 'session')} to compute: {why}" for why, n in reasons.items()
+        )
+        yield Status("feature", name, bool(due), detail or "up to date")
+
+
+def _reason(stored: Output | None, wanted: Request) -> str:
+    if stored is None:
+        return "new or replaced"
+    if stored.info["step_version"] != wanted.step.version:
+        return "its code has changed"
+    return (
+        "its defaults have changed" if wanted.differs_from(stored) else "other units are noise now"
+    )
 
 
 def _models(database: Database, snapshot: Snapshot) -> Iterator[Status]:

@@ -159,7 +159,7 @@ def _assemble(formats: Mapping[Path, Format], names: Naming, report: Report) -> 
             name = f"{subject}_{name}"  # Two animals may well have a session on one date.
         found = Found(path, kind, name, subject)
         if kind is PHY:
-            home, probe = locate_sorting(path)
+            home, probe, _ = locate_sorting(path)
             sessions[name or home].append((found, fields.get("probe", probe)))
         else:
             recordings.append(found)
@@ -179,34 +179,27 @@ def _as_sessions(sortings: list[tuple[Found, str | None]], report: Report) -> li
             "the folders to use, one for each probe."
         )
         return []
-    homes = {locate_sorting(folder)[0] for folder in probes.values()}
-    home = _common_folder(homes)
-    if len(homes) == 1 and locate_sorting(first.path)[1]:
+    homes = {locate_sorting(folder).home for folder in probes.values()}
+    name = first.name or session_name(min(homes))
+    if len(homes) == 1 and locate_sorting(first.path).probe:
         # Ingesting one probe again must not drop its neighbours from their session.
-        probes = _neighbours(home, first.path, probes) | probes
-    return [
-        Found(
-            home, PHY, first.name or session_name(home), first.subject, dict(sorted(probes.items()))
-        )
-    ]
+        home, probes = min(homes), _neighbours(first.path, probes) | probes
+    else:
+        home = _common_folder(homes) / name  # Other sessions may share that folder.
+    return [Found(home, PHY, name, first.subject, dict(sorted(probes.items())))]
 
 
-def _neighbours(home: Path, example: Path, known: Mapping[str, Path]) -> dict[str, Path]:
+def _neighbours(example: Path, known: Mapping[str, Path]) -> dict[str, Path]:
     """Find the other probes that are sorted in the same way as the example."""
-    own = str(locate_sorting(example)[1])
-    layout = example.relative_to(home).as_posix().replace(own, "")
+    home, own, above = locate_sorting(example)
+    layout = example.relative_to(above)
     found = {}
-    for folder in home.glob("/".join("*" for _ in example.relative_to(home).parts)):
-        place, probe = locate_sorting(folder)
-        alike = probe and folder.relative_to(home).as_posix().replace(probe, "") == layout
-        if (
-            probe
-            and alike
-            and place == home
-            and folder not in known.values()
-            and PHY.recognises(folder)
-        ):
-            found[probe] = folder
+    for folder in above.glob("/".join("*" for _ in layout.parts)):
+        place = locate_sorting(folder)
+        if place.probe and place.home == home and folder not in known.values():
+            alike = str(folder.relative_to(above)).replace(place.probe, str(own)) == str(layout)
+            if alike and PHY.recognises(folder):
+                found[place.probe] = folder
     return found
 
 

@@ -1,65 +1,67 @@
 """Reading recordings from disk into the lake, leaving unchanged files unread."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from os import PathLike
 
 from spikelake.catalog.log import Catalog
 from spikelake.errors import InputError, SpikelakeError, counted
-from spikelake.report import Report, progress
+from spikelake.report import Advance, Report, progress
 from spikelake.session import Session
 from spikelake.sources.discovery import Found, discover
 from spikelake.sources.format import naming
 from spikelake.sources.options import IngestOptions
-from spikelake.sources.publishing import Incoming, Publisher
-from spikelake.steps.execution import batches, run_all
+from spikelake.sources.publishing import Incoming, Outcome, Publisher
+from spikelake.sources.source_files import describe_files, wait_until_quiet
+from spikelake.steps.execution import batches, is_on_cluster, run_all, run_tasks
 
 BYTES_A_SPIKE = 8
 
 
 def ingest(
-    catalog: Catalog, paths: Iterable[str | PathLike[str]], options: IngestOptions
+    catalog: Catalog,
+    paths: Iterable[str | PathLike[str]],
+    options: IngestOptions,
+    *,
+    settle: float = 0,
 ) -> Report:
-    """Add or update the recordings under `paths`. One that fails does not stop the others."""
+    """Add or update the recordings under `paths`. One that fails does not stop the others.
+
+    With `settle`, a new or changed recording is read only once it has been still for that long.
+    """
     report = Report()
     recordings = discover(paths, options.names, list(options.files.values()), report)
-    if len(recordings) > 1 and (
-        own := [*options.files, *(n for n in ("session", "replace") if getattr(options, n))]
-    ):
+    own = [*options.files, *(name for name in ("session", "replace") if getattr(options, name))]
+    if len(recordings) > 1 and own:
         raise InputError(
             f"--{own[0]} describes one recording, but there are "
             f"{counted(len(recordings), 'recording')} here. Ingest them one at a time."
         )
     catalog.create()
-    parameters = options.model_dump(mode="json", exclude_none=True)
-    publisher = Publisher(catalog, "ingest", parameters, report)
-    waiting = []
-    for found in recordings:
-        try:
-            fingerprint = options.fingerprint(found)
-        except InputError as error:
-            report.failures.append(str(error))
-            continue
-        if options.replace or not publisher.keep_if_unchanged(fingerprint, options.dataset):
-            waiting.append((found, fingerprint, sum(file.stat().st_size for file in found.files)))
-    # A file at a new place goes first: it may have moved from where another now lies.
-    waiting.sort(key=lambda item: publisher.knows(str(item[0].path)))
+    publisher = _publisher(catalog, options, report)
+    waiting = [found for found in recordings if _is_due(found, options, publisher)]
+    if settle:
+        files = {found: {*found.files, *options.files.values()} for found in waiting}
+        moving = wait_until_quiet(set().union(*files.values()), settle)
+        busy = [found for found in waiting if files[found] & moving]
+        report.notes += [
+            f"{found.path} is still being written, and waits for the next run" for found in busy
+        ]
+        waiting = [found for found in waiting if found not in busy]
 
     with progress("Reading recordings", len(waiting)) as advance:
-
-        def read(item: tuple[Found, str, int]) -> Incoming | None:
-            found, fingerprint, _ = item
-            try:
-                session = read_recording(found, options)
-            except SpikelakeError as error:
-                report.failures.append(str(error))
-                return None
-            finally:
-                advance()
-            origin = str(found.path)
-            return publisher.prepare(session, options.dataset, origin, fingerprint, options.replace)
-
-        for batch in batches(waiting, lambda item: item[2] // BYTES_A_SPIKE):
-            publisher.publish([incoming for incoming in run_all(read, batch) if incoming])
+        # A file at a new place goes first: it may have moved from where another now lies.
+        for known in (False, True):
+            turn = [found for found in waiting if publisher.knows(str(found.path)) == known]
+            if is_on_cluster():
+                tasks = [
+                    partial(_on_worker, catalog, found, options, publisher.seen) for found in turn
+                ]
+                for outcomes, failures in run_tasks(tasks, advance):
+                    publisher.record(outcomes)
+                    report.failures += failures
+            else:
+                _publish(publisher, turn, options, advance)
     return publisher.finish()
 
 
@@ -78,3 +80,54 @@ def read_recording(found: Found, options: IngestOptions) -> Session:
             f"{found.path}: this is not laid out as {found.format.name} should be "
             f"({type(error).__name__}: {error}). Check it with the program that wrote it."
         ) from error
+
+
+def _publisher(catalog: Catalog, options: IngestOptions, report: Report) -> Publisher:
+    return Publisher(catalog, "ingest", options.model_dump(mode="json", exclude_none=True), report)
+
+
+def _is_due(found: Found, options: IngestOptions, publisher: Publisher) -> bool:
+    try:
+        fingerprint = options.fingerprint(found)
+    except InputError as error:
+        publisher.report.failures.append(str(error))
+        return False
+    return bool(options.replace) or not publisher.keep_if_unchanged(fingerprint, options.dataset)
+
+
+def _on_worker(
+    catalog: Catalog, found: Found, options: IngestOptions, seen: set[str]
+) -> tuple[list[Outcome], list[str]]:
+    """Read, store and commit one recording. Doing it twice, after a lost worker, changes nothing."""
+    publisher = _publisher(catalog, options, Report())
+    publisher.seen |= seen
+    _publish(publisher, [found], options, lambda: None)
+    return publisher.outcomes, publisher.report.failures
+
+
+def _publish(
+    publisher: Publisher, recordings: Sequence[Found], options: IngestOptions, advance: Advance
+) -> None:
+    def prepare(found: Found) -> Incoming | None:
+        try:
+            fingerprint = options.fingerprint(found)
+            session = read_recording(found, options)
+            sources = describe_files([*found.files, *options.files.values()])
+            if options.fingerprint(found) != fingerprint:
+                raise InputError(
+                    f"{found.path}: it changed while it was read. Try again when it is whole."
+                )
+        except SpikelakeError as error:
+            publisher.report.failures.append(str(error))
+            return None
+        finally:
+            advance()
+        return publisher.prepare(
+            session, options.dataset, str(found.path), fingerprint, options.replace, sources
+        )
+
+    def spikes(found: Found) -> int:
+        return sum(file.stat().st_size for file in found.files if file.exists()) // BYTES_A_SPIKE
+
+    for batch in batches(recordings, spikes):
+        publisher.publish([incoming for incoming in run_all(prepare, batch) if incoming])

@@ -3,7 +3,9 @@
 A label is tied to the hash of its unit's spikes, so it never moves to a re-curated unit.
 """
 
+import re
 from collections import Counter
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -15,7 +17,7 @@ from spikelake.catalog.snapshot import Draft, Output, Slot
 from spikelake.catalog.sql import Database
 from spikelake.catalog.tables import read_table, write_table
 from spikelake.catalog.views import literal
-from spikelake.errors import InputError, counted, some
+from spikelake.errors import InputError, SpikelakeError, counted, some
 from spikelake.hashing import hash_values
 from spikelake.report import Report
 from spikelake.sources.format import naming
@@ -23,11 +25,11 @@ from spikelake.sources.spike_table import UNIT
 from spikelake.sources.tabular import Sheet, as_sheet, read_sheet
 
 COLUMNS = {**UNIT, "label": ["cell_type", "cell_class", "class", "type"]}
-DETAILS: dict[str, list[str]] = {"evidence": [], "author": [], "session_id": []}
+DETAILS: dict[str, list[str]] = {"evidence": [], "author": [], "session_id": ["session"]}
 # Above a source's own labels, and below every command's, whose precedence is 1 + its version.
 PIPELINE_LABELS = 1
 CELL_CLASS_SYNONYMS = {
-    **dict.fromkeys(["e", "exc", "excitatory"], "E"),
+    **dict.fromkeys(["e", "exc", "excitatory", "pyr", "pyramidal"], "E"),
     **dict.fromkeys(["pv", "pvalb", "parvalbumin"], "PV"),
     **dict.fromkeys(["sst", "som", "somatostatin"], "SST"),
     **dict.fromkeys(["vip"], "VIP"),
@@ -76,13 +78,12 @@ def declare_labels(
 
     def change(draft: Draft) -> Report:
         report = Report()
-        rows = _read(Database(catalog.storage, draft.base), scheme, file, sql, report)
-        current = draft.get(slot)
-        if current and file:
+        current, first = draft.get(slot), {}
+        if current and (sql is None or _names_units(Database(catalog.storage, draft.base), sql)):
             # A row that nobody has touched still speaks of the spikes that it first met.
-            before = read_table(catalog.storage, current.tables["label_records"]).to_pandas()
-            first = rows[["unit_id", "label"]].merge(before, how="left")["spike_hash"]
-            rows["spike_hash"] = first.set_axis(rows.index).fillna(rows["spike_hash"])
+            before = read_table(catalog.storage, current.tables["label_records"]).to_pylist()
+            first = {(row["unit_id"], row["label"]): row["spike_hash"] for row in before}
+        rows = _read(Database(catalog.storage, draft.base), scheme, file, sql, report, first)
         output = _output(catalog, slot, scheme, rows, PIPELINE_LABELS, current)
         fresh = draft.holds(*output.as_need)
         report.results.append(_summary(scheme, rows) + (", up to date" if fresh else ""))
@@ -93,8 +94,29 @@ def declare_labels(
     return catalog.commit("label", {"scheme": scheme}, change)
 
 
+def _names_units(database: Database, sql: str) -> bool:
+    """Say whether a query picks units by id, or from a file, instead of by what they are now."""
+    if re.search(
+        r"\b(values|source_unit_id|unit_index|labels\w*|label_records|cell_types)\b|'[^']*/[^']*/[^']*'",
+        sql,
+        re.I,
+    ):
+        return True
+    try:
+        database.lock_down(sql)
+        database.rows(f"DESCRIBE {sql}")
+    except SpikelakeError:
+        return True
+    return False
+
+
 def _read(
-    database: Database, scheme: str, table: Table | None, sql: str | None, report: Report
+    database: Database,
+    scheme: str,
+    table: Table | None,
+    sql: str | None,
+    report: Report,
+    first: Mapping[tuple[str, str], str] | None = None,
 ) -> pd.DataFrame:
     """Return valid rows of `unit_id`, `label`, `evidence`, `author`, `origin` and `spike_hash`."""
     if (table is None) == (sql is None) or not scheme.strip():
@@ -116,7 +138,11 @@ def _read(
         )
         rows = _tidy(sheet, _unit_ids(sheet, units), scheme, kind, report)
 
-    rows = rows.assign(origin=origin, spike_hash=rows["unit_id"].map(units["spike_hash"]))
+    earlier = [(first or {}).get(pair) for pair in zip(rows["unit_id"], rows["label"], strict=True)]
+    hashes = pd.Series(earlier, rows.index, dtype="str").fillna(
+        rows["unit_id"].map(units["spike_hash"])
+    )
+    rows = rows.assign(origin=origin, spike_hash=hashes)
     unknown = rows[rows["spike_hash"].isna()]
     if len(unknown):
         example = f" An id looks like {units.index[0]!r}." if len(units) else ""
@@ -145,16 +171,17 @@ def _tidy(
     for name, usual in {"evidence": evidence, "author": author()}.items():
         rows[name] = sheet.text(name).fillna(usual) if name in sheet.cells else usual
     if blank := int(rows["label"].isna().sum()):
-        report.notes.append(f"left {counted(blank, 'unit')} with an empty label unlabelled")
+        report.notes.append(f"skipped {counted(blank, 'row')} with an empty label")
     rows = rows.dropna(subset="label")
-    if rows.empty:
-        raise InputError("there are no labels in it.")
+    if (guessed := rows["evidence"] == "prediction").any():
+        report.notes.append(
+            f"skipped {counted(int(guessed.sum()), 'row')} whose evidence is a prediction"
+        )
+        rows = rows[~guessed]
     if scheme == "cell_class":
-        standard = rows["label"].str.lower().map(CELL_CLASS_SYNONYMS).fillna(rows["label"])
-        pairs = sorted(set(zip(rows["label"], standard, strict=True)))
-        if mapped := [f"{word} as {name}" for word, name in pairs if word != name]:
-            report.notes.append(f"read {some(mapped, 12)}")
-        rows["label"] = standard
+        rows = _standard_classes(rows, report)
+    if rows.empty:
+        raise InputError(" ".join(["there are no labels in it.", *report.notes]))
     words = rows["label"].drop_duplicates()
     if len(alike := words[words.str.casefold().duplicated(keep=False)]):
         report.notes.append(
@@ -167,6 +194,20 @@ def _tidy(
         claims = " and ".join(f"{name!r} in row {row}" for row, name in first["label"].items())
         raise InputError(f"{first['unit_id'].iloc[0]} is {claims}. Give each unit one label.")
     return rows
+
+
+def _standard_classes(rows: pd.DataFrame, report: Report) -> pd.DataFrame:
+    standard = rows["label"].str.lower().str.removesuffix("+").map(CELL_CLASS_SYNONYMS)
+    known = standard.notna()
+    pairs = sorted(set(zip(rows["label"][known], standard[known], strict=True)))
+    if mapped := [f"{word} as {name}" for word, name in pairs if word != name]:
+        report.notes.append(f"read {some(mapped, 12)}")
+    if not known.all():
+        report.notes.append(
+            f"skipped {some(rows['label'][~known].unique())} (rows {some(rows.index[~known])}): "
+            "cell_class has only E, PV, SST and VIP, so give others a scheme of their own"
+        )
+    return rows.assign(label=standard)[known]
 
 
 def _output(

@@ -22,6 +22,7 @@ from spikelake.sources.nwb_tables import (
 from spikelake.trains import split
 
 LIGHT_NAMES = re.compile("opto|photostim", re.IGNORECASE)
+EXCLUDED = "excluded_from_features"
 ALLEN_LFP = re.compile(r"probe_\w+_lfp\.nwb|lfp_probe_\w+\.nwb")
 
 
@@ -66,7 +67,6 @@ def read_nwb_file(file: h5py.File, arrays: Arrays) -> Recording:
     taken = ("spike_times", "obs_intervals", *(["waveform_mean"] if waveforms else []))
     table = read_table(units, notes, skip=taken)
     described = describe(file)
-    simulated = "simulated" in described["extra"].get("keywords", "").lower().split()
     return {
         "offsets": offsets,
         "units": _name_unit_columns(table, file),
@@ -74,9 +74,19 @@ def read_nwb_file(file: h5py.File, arrays: Arrays) -> Recording:
         **waveforms,
         **_intervals(file, notes),
         **described,
-        "modality": "simulation" if simulated else "ecephys",
+        **_from_keywords(described["extra"].get("keywords", "").lower().split()),
         "notes": notes,
         "spike_times": spike_times(),
+    }
+
+
+def _from_keywords(words: list[str]) -> Recording:
+    """NWB has no field for what its units' events are, so an export says it in keywords."""
+    marks = (re.fullmatch(r"(frame_rate|bin_size)=([\d.e-]+)", word) for word in words)
+    found: Recording = {mark[1]: float(mark[2]) for mark in marks if mark}
+    imaged = "calcium" in words and "frame_rate" in found
+    return found | {
+        "modality": "simulation" if "simulated" in words else "calcium" if imaged else "ecephys"
     }
 
 
@@ -148,7 +158,13 @@ def _intervals(file: h5py.File, notes: list[str]) -> dict[str, Any]:
     """Read every interval table as trials, except invalid times, which are gaps."""
     trials, gaps, light = [], None, []
     for name, group in interval_groups(file).items():
-        table = read_table(group, notes).rename(columns={"id": "source_trial_id"})
+        table = read_table(group, notes)
+        table = table.rename(
+            columns={"id": "source_trial_id"} if "source_trial_id" not in table else {}
+        )
+        if name == EXCLUDED:
+            light.append(table)
+            continue
         if name == "invalid_times":
             gaps = table
             continue
@@ -175,4 +191,4 @@ def _companions(path: Path) -> list[Path]:
     return [*anatomy.files_beside(path), *ophys.events_beside(path)]
 
 
-NWB = Format("NWB", 2, _recognises, read_nwb, _companions)
+NWB = Format("NWB", 1, _recognises, read_nwb, _companions)

@@ -1,11 +1,11 @@
 """What a user declares about recordings, beyond what their files say."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
 from spikelake.errors import InputError
 from spikelake.sources.discovery import Found, Naming
@@ -36,6 +36,12 @@ class IngestOptions(Parameters):
     time_unit: Literal["s", "ms", "us"] | None = None
     trial_offset: float | None = None
     replace: str | None = None
+
+    @model_validator(mode="after")
+    def _offset_has_trials(self) -> Self:
+        if self.trial_offset is not None and self.trials is None:
+            raise ValueError("trial_offset moves the trials of --trials, so give those too")
+        return self
 
     @property
     def files(self) -> dict[str, Path]:
@@ -94,6 +100,8 @@ class IngestOptions(Parameters):
 
     def _for_nwb(self, path: Path, recording: Recording) -> Recording:
         changes: Recording = {}
+        if self.time_unit and not self.files:
+            changes["notes"] = [*recording["notes"], "ignored --time-unit, since NWB is in seconds"]
         if self.series:
             names = [self.series] if isinstance(self.series, str) else self.series
             changes["series"] = {**recording.get("series", {}), **read_series(path, names)}

@@ -3,36 +3,54 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from spikelake.sources.format import Recording
 
-PROBE = re.compile(r"(?:^|[._-])(imec\d+|probe[ _-]?[a-z]?\d*(?<!probe))(?:$|[._-])", re.IGNORECASE)
-SORTER_FOLDER = re.compile(
-    r"((py)?kilosort|ks|phy|sort(ed|er|ing)?|output|results?|alf|continuous|[\d._ -])+",
+PROBE = re.compile(
+    r"(?:^|[._ -])(imec\d+|probe(?!s\b)[ _-]?[a-z]?\d*(?<!probe))(?=$|[._ -])", re.IGNORECASE
+)
+# What sorters and acquisition programs call folders, which says nothing about the recording.
+GENERIC = re.compile(
+    r"(?=.*[a-z])((py)?kilosort|ks|phy|sort(ed|er|ing)?|output|results?|alf|continuous|neuropix|pxi|ap|[\d._ -])+",
     re.IGNORECASE,
 )
+PROBE_DEPTH = 3
 
 
-def locate_sorting(folder: Path) -> tuple[Path, str | None]:
-    """Return the session's folder and the probe, where the path names one.
+class Place(NamedTuple):
+    """Where a sorting lies. Probes of one session share a `home`: their path without the probe."""
 
-    >>> [locate_sorting(Path(p))[1] for p in ("d/run_imec1/kilosort4", "d/ProbeA", "d/probes")]
-    ['imec1', 'ProbeA', None]
+    home: Path
+    probe: str | None
+    above: Path
+
+
+def locate_sorting(folder: Path) -> Place:
+    """Find the probe that a path names, if it names one.
+
+    >>> paths = ["d/run/run_imec1/kilosort4", "d/day2_ProbeA", "d/probe1/day1", "d/probes"]
+    >>> [(place.home.as_posix(), place.probe) for place in map(locate_sorting, map(Path, paths))]
+    [('d/run', 'imec1'), ('d/day2', 'ProbeA'), ('d/day1', 'probe1'), ('d/probes', None)]
     """
-    for above in (folder, *folder.parents[:2]):
-        if match := PROBE.search(above.name):
-            return above.parent, match[1]
-    return folder, None
+    near = [(above, PROBE.search(above.name)) for above in (folder, *folder.parents)[:PROBE_DEPTH]]
+    if not (found := [(above, match[1]) for above, match in near if match]):
+        return Place(folder, None, folder)
+    home = above = found[-1][0].parent
+    for part in folder.relative_to(above).parts:
+        rest = PROBE.sub("", part).strip("._ -")
+        if rest and rest != home.name and not GENERIC.fullmatch(rest):
+            home /= rest
+    return Place(home, found[0][1], above)
 
 
 def session_name(folder: Path) -> str:
     """Name a session after the nearest folder that is more than a sorter's name."""
     names = (above.name for above in (folder, *folder.parents))
-    generic = re.compile(rf"(?=.*[a-z]){SORTER_FOLDER.pattern}", re.IGNORECASE)
-    return next((name for name in names if name and not generic.fullmatch(name)), folder.name)
+    return next((name for name in names if name and not GENERIC.fullmatch(name)), folder.name)
 
 
 def join_probes(parts: Mapping[str, Recording]) -> Recording:

@@ -1,6 +1,7 @@
 """Committing sessions, from any source, and saying what became of each."""
 
 import logging
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from spikelake.catalog.sql import Database
 from spikelake.errors import InputError, counted, some
 from spikelake.report import Report
 from spikelake.session import Session
+from spikelake.sources.source_files import has_changed
 from spikelake.steps.execution import batches, run_all
 
 DEFAULT_DATASET = "local"
@@ -28,6 +30,7 @@ class Incoming:
     dataset: str
     fingerprint: str | None
     replace: str | None
+    sources: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,9 @@ class Outcome:
     session_id: str
     verdict: str
     remark: str | None = None
-    session: Session | None = None
+    notes: Sequence[str] = ()
+    units: int = 0
+    spikes: int = 0
 
 
 class Publisher:
@@ -49,11 +54,12 @@ class Publisher:
         self._by_fingerprint = {output.info["fingerprint"]: output for output in stored}
         self._origins = {output.info["origin"] for output in stored}
         self._contents = {output.key for output in stored}
-        self._seen: set[str] = set()
-        self._verdicts: Counter[str] = Counter()
-        self._repairs: list[tuple[str, str]] = []
-        self._units = self._spikes = 0
-        self.session_ids: list[str] = []
+        self.seen: set[str] = set()
+        self.outcomes: list[Outcome] = []
+
+    @property
+    def session_ids(self) -> list[str]:
+        return [outcome.session_id for outcome in self.outcomes]
 
     def knows(self, origin: str) -> bool:
         return origin in self._origins
@@ -62,7 +68,7 @@ class Publisher:
         """Say whether the lake already has what a source with this fingerprint would give."""
         output = self._by_fingerprint.get(fingerprint)
         if output:
-            self._record(Outcome(output.slot.session_id, "unchanged", _elsewhere(output, dataset)))
+            self.record([Outcome(output.slot.session_id, "unchanged", _elsewhere(output, dataset))])
         return output is not None
 
     def prepare(
@@ -72,41 +78,38 @@ class Publisher:
         origin: str | None = None,
         fingerprint: str | None = None,
         replace: str | None = None,
+        sources: Mapping[str, Any] | None = None,
     ) -> Incoming:
         """Do the slow part, hashing and writing spikes, on whichever thread read them."""
         writer = SessionWriter(self.catalog.storage, session, origin)
         if writer.content_hash not in self._contents:
             _ = writer.arrays
-        return Incoming(writer, dataset, fingerprint, replace)
+        return Incoming(writer, dataset, fingerprint, replace, sources)
 
     def publish(self, batch: Sequence[Incoming]) -> None:
         def change(draft: Draft) -> list[Outcome]:
-            seen = set(self._seen)
+            seen = set(self.seen)
             return [_place(draft, incoming, seen) for incoming in batch]
 
-        for outcome in self.catalog.commit(self.step, self.parameters, change):
-            self._record(outcome)
+        self.record(self.catalog.commit(self.step, self.parameters, change))
+
+    def record(self, outcomes: Sequence[Outcome]) -> None:
+        self.outcomes += outcomes
+        self.seen |= {outcome.session_id for outcome in outcomes}
 
     def finish(self) -> Report:
-        self.report.notes += _condense(self._repairs)
-        if self._verdicts["replaced"]:
-            self.report.notes += set_aside_note(self.catalog)
-        if self._verdicts:
-            parts = ", ".join(f"{count:,} {verdict}" for verdict, count in self._verdicts.items())
-            sizes = f" ({counted(self._units, 'unit')}, {counted(self._spikes, 'spike')} read)"
-            self.report.results.append(f"sessions: {parts}{sizes if self._units else ''}")
-        return self.report
-
-    def _record(self, outcome: Outcome) -> None:
-        self._seen.add(outcome.session_id)
-        self.session_ids.append(outcome.session_id)
-        self._verdicts[outcome.verdict] += 1
-        if outcome.remark:
-            self.report.notes.append(outcome.remark)
-        if outcome.session:
-            self._repairs += [(outcome.session_id, note) for note in outcome.session.notes]
-            self._units += len(outcome.session)
-            self._spikes += len(outcome.session.spike_times)
+        outcomes, report = self.outcomes, self.report
+        verdicts = Counter(outcome.verdict for outcome in outcomes)
+        report.notes += [outcome.remark for outcome in outcomes if outcome.remark]
+        report.notes += _condense([(o.session_id, note) for o in outcomes for note in o.notes])
+        if verdicts["replaced"]:
+            report.notes += set_aside_note(self.catalog)
+        if outcomes:
+            parts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items())
+            units, spikes = sum(o.units for o in outcomes), sum(o.spikes for o in outcomes)
+            sizes = f" ({counted(units, 'unit')}, {counted(spikes, 'spike')} read)"
+            report.results.append(f"sessions: {parts}{sizes if units else ''}")
+        return report
 
 
 def add_sessions(
@@ -135,7 +138,7 @@ def set_aside_note(catalog: Catalog) -> list[str]:
         return []
     listed = some(f"{unit_id} ({scheme})" for unit_id, scheme in rows)
     return [
-        f"{counted(len(rows), 'label')} set aside, because the unit's spikes changed: {listed}. "
+        f"{counted(len(rows), 'label')} set aside, because the unit's spikes or id changed: {listed}. "
         "See the table labels_set_aside, and give again those that still hold."
     ]
 
@@ -150,23 +153,57 @@ def _place(draft: Draft, incoming: Incoming, seen: set[str]) -> Outcome:
         dataset=incoming.dataset,
         origin=writer.source_uri,
         replace=incoming.replace,
+        settled=seen,
     )
     session_id, current = identity.session_id, identity.current
     if identity.relation == "same" and session_id in seen:
         return Outcome(session_id, "duplicate", f"{source} is a copy of {session_id}")
-    seen.add(session_id)
     dataset = current.info["dataset"] if current else incoming.dataset
-    output = writer.output(session_id, dataset, current, {"fingerprint": incoming.fingerprint})
+    info = {
+        "origin": writer.source_uri,
+        "fingerprint": incoming.fingerprint,
+        "sources": incoming.sources or {},
+    }
+    is_copy = (
+        current is not None
+        and identity.relation == "same"
+        and _still_lies_elsewhere(current, writer.source_uri)
+    )
+    if current and is_copy:  # The original stays the file whose changes replace the session.
+        info = {key: current.info[key] for key in info}
+    else:
+        seen.add(session_id)
+    read = session.notes, len(session), len(session.spike_times)
+    output = writer.output(session_id, dataset, current, info)
+    lost = (
+        some(sorted(set(current.info.get("has", ())) - set(output.info["has"]))) if current else ""
+    )
+    if is_copy and (lost or (current and output.tables == current.tables)):
+        return Outcome(session_id, "unchanged", f"{source} is a copy of {session_id}")
     draft.put(output)
+    loss = (
+        lost
+        and f"{session_id} no longer has {lost}; `spikelake restore {draft.base.version}` undoes this"
+    )
     if current is None:
         wanted = session_id_for(dataset, session)
         remark = f"{wanted} is another recording, so {source} is {session_id}"
-        return Outcome(session_id, "added", remark if wanted != session_id else None, session)
+        return Outcome(session_id, "added", remark if wanted != session_id else None, *read)
     if identity.relation == "same":
         verdict = "unchanged" if output.tables == current.tables else "with new metadata"
-        return Outcome(session_id, verdict, _elsewhere(current, incoming.dataset))
+        return Outcome(session_id, verdict, loss or _elsewhere(current, incoming.dataset))
     remark = f"{source} has new content and replaces {session_id}, whose results are retired"
-    return Outcome(session_id, "replaced", remark, session)
+    remark += f"\n{loss}" if loss else ""
+    return Outcome(session_id, "replaced", remark, *read)
+
+
+def _still_lies_elsewhere(stored: Output, origin: str | None) -> bool:
+    if origin == stored.info["origin"] or not stored.info["origin"]:
+        return False
+    files = stored.info["sources"]
+    return origin is None or (
+        bool(files) and all(map(os.path.exists, files)) and not has_changed(files)
+    )
 
 
 def _elsewhere(output: Output, dataset: str) -> str | None:

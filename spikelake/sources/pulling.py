@@ -13,7 +13,7 @@ import pandas as pd
 from spikelake.catalog.log import LOG, Catalog
 from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot, session_slot
 from spikelake.catalog.tables import write_table
-from spikelake.errors import InputError, NotFoundError, SpikelakeError, counted, some
+from spikelake.errors import InputError, NotFoundError, SpikelakeError, counted, some, spelled_size
 from spikelake.hashing import hash_values
 from spikelake.report import Report
 from spikelake.session import Session
@@ -105,7 +105,7 @@ class Pull:
         states |= {name: "changed" for name in plan.due if self._stored(name)}
         states |= {name: "unknown" for name in plan.unreachable if self._stored(name)}
         for name, state in states.items():
-            size = "size unknown" if sizes.get(name) is None else _bytes(sizes[name] or 0)
+            size = "size unknown" if sizes.get(name) is None else spelled_size(sizes[name] or 0)
             self.report.results.append(f"{state:<8} {self.dataset}/{name}  {size}")
         errors = plan.unreachable.values()
         self.report.failures += [str(e) for e in errors if not isinstance(e, MissingError)]
@@ -115,7 +115,7 @@ class Pull:
             )
         total = sum(size or 0 for size in sizes.values())
         self.report.results.append(
-            f"{counted(len(states), 'session')} to fetch from files of {_bytes(total)}, "
+            f"{counted(len(states), 'session')} to fetch from files of {spelled_size(total)}, "
             f"{len(plan.unchanged):,} unchanged. This dry run changed nothing."
         )
         return self.report
@@ -236,13 +236,3 @@ def _size(offer: Offer) -> int | None:
         return offer.size or sum(file.version()[0] for file in offer.files)
     except MissingError:
         return None
-
-
-def _bytes(count: int) -> str:
-    """Write a size in decimal units.
-
-    >>> _bytes(2_600_000_000), _bytes(154_496)
-    ('2.6 GB', '154.5 kB')
-    """
-    power = min((len(str(count)) - 1) // 3, 4)
-    return f"{count / 1000**power:.1f} {'kMGT'[power - 1]}B" if power else f"{count} B"

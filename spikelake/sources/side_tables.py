@@ -1,17 +1,20 @@
 """Tables beside a recording: its trials, its observed or excluded time, and facts about units."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from spikelake.errors import InputError, counted, some
+from spikelake.repair import on_the_clock
 from spikelake.sources.format import Declared, Recording, naming
 from spikelake.sources.spike_table import GROUPS, UNIT
-from spikelake.sources.tabular import Sheet, read_sheet
+from spikelake.sources.tabular import UNIT_SUFFIX, Sheet, read_sheet
 
-START = {"start_time": ["start", "onset", "onset_time", "trial_start", "t_start", "begin"]}
-STOP = {"stop_time": ["stop", "end", "end_time", "offset", "offset_time", "trial_end", "t_stop"]}
+START = {"start_time": ["start", "trial_start", "t_start", "begin", "onset", "onset_time"]}
+STOP = {"stop_time": ["stop", "end", "end_time", "trial_stop", "trial_end", "t_stop"]}
+OFFSET = ["offset", "offset_time"]
 DETAILS = {"duration": [], "stimulus_name": ["stimulus"], "source_trial_id": ["trial_id"]}
 
 
@@ -21,42 +24,61 @@ def read_trials(path: Path, declared: Declared, offset: float | None) -> pd.Data
         sheet = read_sheet(path, START, STOP | DETAILS)
         if sheet.cells.empty:
             raise InputError("there is a header but no trials. Check the file.")
+        sheet = _with_offset_as_stop(sheet)
         table = pd.DataFrame({name: sheet.typed(name) for name in sheet.cells})
+        times = {}
         for name, values in table.items():
-            is_time = name == "duration" or name.endswith("_time")
+            bare = UNIT_SUFFIX.sub("", name)
+            is_time = bare == "duration" or bare.endswith("_time")
             if name in START | STOP or (is_time and values.dtype.kind in "if"):
-                table[name] = sheet.seconds(name, declared)
-    if "stop_time" not in table and "duration" in table and table["duration"].dtype.kind == "f":
-        table["stop_time"] = table["start_time"] + table["duration"]
+                times[name] = name if bare in table else bare
+        _check_units(sheet, list(times), declared)
+        table = table.assign(**{n: sheet.seconds(n, declared) for n in times}).rename(columns=times)
     if offset:
-        table[_on_the_clock(table)] += offset
+        starts = table["start_time"]
+        moved = (n for n in times.values() if n in START | STOP or on_the_clock(table[n], starts))
+        table[[name for name in moved if name != "duration"]] += offset
+    if "stop_time" not in table and "duration" in times.values():
+        table["stop_time"] = table["start_time"] + table["duration"]
     return table
 
 
-def _on_the_clock(trials: pd.DataFrame) -> list[str]:
-    """Name the time columns that advance with the trials, unlike a reaction time."""
-    starts = trials["start_time"]
-    return [
-        name
-        for name, values in trials.select_dtypes(float).items()
-        if name in START | STOP
-        or (name.endswith("_time") and (values - starts).std() < 0.9 * starts[values.notna()].std())
-    ]
+def _with_offset_as_stop(sheet: Sheet) -> Sheet:
+    """An `offset` ends a trial only beside an `onset`; elsewhere it may be a condition."""
+    if "stop_time" in sheet.cells or not sheet.headers["start_time"].startswith("onset"):
+        return sheet
+    header = next((name for name in sheet.cells if UNIT_SUFFIX.sub("", name) in OFFSET), None)
+    if header is None:
+        return sheet
+    cells = sheet.cells.rename(columns={header: "stop_time"})
+    return Sheet(cells, {**sheet.headers, "stop_time": header}, sheet.separator)
 
 
-def read_intervals(path: Path, declared: Declared, units: pd.DataFrame | None = None) -> object:
+def _check_units(sheet: Sheet, columns: list[str], declared: Declared) -> None:
+    headers = {name: sheet.headers.get(name, name) for name in columns}
+    scaled = [headers[name] for name in columns if sheet.per_second(name, declared) != 1]
+    bare = [header for header in headers.values() if not UNIT_SUFFIX.search(header)]
+    if scaled and bare and not declared.time_unit:
+        raise InputError(
+            f"{scaled[0]} has a unit but {bare[0]} has none. Give it one in its header, such as "
+            "(s), or with --time-unit."
+        )
+
+
+def read_intervals(path: Path, declared: Declared, units: pd.DataFrame | None = None) -> Any:
     """Read intervals: one table, or with `units` and a unit_id column, an array for each unit."""
     with naming(path):
-        sheet = read_sheet(path, START | STOP, UNIT)
+        sheet = read_sheet(path, START | {"stop_time": [*STOP["stop_time"], *OFFSET]}, UNIT)
+        _check_units(sheet, [*START, *STOP], declared)
         table = pd.DataFrame({name: sheet.seconds(name, declared) for name in START | STOP})
         if (bad := ~(table["stop_time"] >= table["start_time"])).any():
             raise InputError(f"row {bad.idxmax()} needs a start_time and a later stop_time.")
-        if units is None:
-            return table
-        if table.empty:
+        if units is not None and table.empty:
             raise InputError("there is a header but no intervals. Check the file.")
         if "unit_id" not in sheet.cells:
             return table
+        if units is None:
+            raise InputError("excluded time is for all units. For one unit's, use --observed.")
         positions = _positions(sheet, units)
         _refuse_unknown(sheet, positions)
         return [table.to_numpy()[positions == unit] for unit in range(len(units))]

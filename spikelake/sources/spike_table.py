@@ -23,6 +23,9 @@ COLUMNS = UNIT | {
     "spike_time": ["spike_times", "time", "times", "timestamp", "timestamps", "t", *SAMPLE_WORDS]
 }
 GROUPS = ("probe", "population")
+# A neuron stays on its electrode, so an id that is on several of these is several neurons.
+ELECTRODES = ("tetrode", "shank", "electrode", "electrode_group", "channel_group")
+CHANNEL = re.compile(r"(ch|chan|channel)(_?(id|name|number|num))?")
 # If one unit's spikes have several values here, their times may start again with each.
 CLOCKS = re.compile(
     r"(trial|recording|session|sweep|segment|subject|animal|mouse|block|repeat)(_\w+)?"
@@ -39,6 +42,11 @@ def read_spike_table(path: Path, declared: Declared) -> Recording:
     keys = pd.DataFrame(
         {name: sheet.text(name) for name in GROUPS if name in sheet.cells}, index=table.index
     )
+    for name in ELECTRODES:
+        if name in sheet.cells and sheet.text(name).groupby(table["unit_id"]).nunique().max() > 1:
+            keys["probe"] = (
+                keys["probe"] + "." + sheet.text(name) if "probe" in keys else sheet.text(name)
+            )
     keys = keys.fillna("").assign(source_unit_id=table["unit_id"])
     owners = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
     firsts = np.unique(owners, return_index=True)[1]
@@ -57,14 +65,17 @@ def read_spike_table(path: Path, declared: Declared) -> Recording:
         elif name in ("amplitude", "amplitudes") and values.dtype.kind in "if":
             details["amplitudes"] = group_by_unit(values.to_numpy(float), owners, len(units))[0]
         else:
-            if CLOCKS.fullmatch(name):
+            if CHANNEL.fullmatch(name):
+                raise InputError(
+                    f"one unit_id is on several values of {name}. If ids start again on each, "
+                    "rename that column to electrode; if it is only each spike's peak, remove it."
+                )
+            if CLOCKS.fullmatch(name) or _restarts_with(table["time"], owners, values):
                 _check_one_clock(table["time"], owners, values, name)
             notes.append(f"left {name} in the file, since it varies from spike to spike")
     times, offsets = group_by_unit(
         table["time"].to_numpy(), owners, len(units), per_second=_per_second(sheet, declared)
     )
-    if _is_sonata(sheet):
-        details["modality"] = "simulation"
     return {
         "name": path.parent.name if path.stem.lower() in ("spikes", "spike_times") else path.stem,
         "spike_times": times,
@@ -98,6 +109,13 @@ def _per_second(sheet: Sheet, declared: Declared) -> float:
     if header in SAMPLE_WORDS:
         raise InputError(f"{header} counts samples. Give --sample-rate HZ.")
     return 1000.0 if _is_sonata(sheet) else 1.0  # SONATA's standard is milliseconds.
+
+
+def _restarts_with(times: pd.Series, owners: np.ndarray, parts: pd.Series) -> bool:
+    """Say whether, down each unit's rows, time goes back where a column changes and nowhere else."""
+    back = times.groupby(owners).diff() < 0
+    changed = parts.ne(parts.groupby(owners).shift())
+    return bool(back.any() and changed[back].all() and changed.mean() < 0.5)
 
 
 def _check_one_clock(times: pd.Series, owners: np.ndarray, parts: pd.Series, name: str) -> None:

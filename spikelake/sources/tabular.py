@@ -54,6 +54,8 @@ class Sheet:
             return cells.astype(np.float64)
         if pd.api.types.is_timedelta64_dtype(cells):
             return cells.dt.total_seconds()
+        if self.separator == ";":
+            _refuse_dotted_thousands(cells, column)
         try:
             return _floats(cells)
         except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
@@ -156,6 +158,22 @@ def _floats(cells: pd.Series) -> pd.Series:
     return pd.Series(values.to_numpy(zero_copy_only=False), cells.index)
 
 
+def _refuse_dotted_thousands(cells: pd.Series, column: str) -> None:
+    """Where semicolons separate, 950 beside 1.200 may be whole numbers with a thousands mark."""
+    if cells.head(1000).str.fullmatch(r"\d{0,3}|[1-9]\d{0,2}(\.\d{3})+").all():
+        dotted = cells.str.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+")
+        plain = cells.str.fullmatch(r"\d{0,3}")
+        if dotted.any() and (dotted | plain).all() and cells[plain].str.len().max() == 3:
+            raise _ambiguous(cells[dotted], column, "point")
+
+
+def _ambiguous(cells: pd.Series, column: str, mark: str) -> InputError:
+    return InputError(
+        f"row {cells.index[0]} has {cells.iloc[0]!r} as {column}, where the {mark} may mark "
+        "decimals or thousands. Save the table as CSV with decimal points and no thousands marks."
+    )
+
+
 def _with_decimal_points(cells: pd.Series, column: str, separator: str | None) -> pd.Series:
     """Rewrite decimal commas and thousands marks, where the column shows which is which."""
     cells = cells.str.replace("\u2212", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
@@ -170,9 +188,6 @@ def _with_decimal_points(cells: pd.Series, column: str, separator: str | None) -
     ):
         return cells.str.replace(",", "")
     if grouped and separator != ";":
-        raise InputError(
-            f"row {commas.index[0]} has {commas.iloc[0]!r} as {column}, where the comma may mark "
-            "decimals or thousands. Save the table with decimal points and no thousands marks."
-        )
+        raise _ambiguous(commas, column, "comma")
     dotted = cells.str.fullmatch(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?")
     return cells.mask(dotted, cells.str.replace(".", "")).str.replace(",", ".")

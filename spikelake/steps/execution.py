@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
-from spikelake.errors import InputError
+from spikelake.errors import InputError, SpikelakeError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -47,7 +47,16 @@ def run_tasks(tasks: Sequence[Callable[[], Result]], advance: Callable[[], None]
     futures = [client.submit(task, pure=False) for task in tasks]
     for _ in distributed.as_completed(futures, loop=client.loop):
         advance()
-    return client.gather(futures)
+    try:
+        return client.gather(futures)
+    except distributed.KilledWorker as error:
+        raise SpikelakeError(
+            f"A task killed every worker that tried it, perhaps for lack of memory. {error}"
+        ) from None
+
+
+def is_on_cluster() -> bool:
+    return _cluster.get() is not None
 
 
 @contextmanager

@@ -16,7 +16,11 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def _as_list(value: Any) -> Any:
     if isinstance(value, str):
-        return json.loads(value) if value.startswith("[") else value.replace(",", " ").split()
+        return (
+            json.loads(value)
+            if value.startswith("[")
+            else [part.strip() for part in value.split(",") if part.strip()]
+        )
     return [value] if isinstance(value, int | float) else value
 
 

@@ -85,3 +85,10 @@ def test_mistakes_are_explained_and_write_nothing(lake, feature, options, messag
     with pytest.raises(SpikelakeError, match=message):
         lake.compute(feature, **options)
     assert lake.version == 2
+
+
+def test_a_slip_in_a_setting_retires_nothing(lake):
+    lake.compute("psth")
+    with pytest.raises(SpikelakeError, match="psth is as it was"):
+        lake.compute("psth", by="sied")
+    assert lake.array("psth", "local/day1").sizes["time"] == 100

@@ -70,7 +70,7 @@ def test_snippets_can_begin_at_trials(lake):
     ],
 )
 def test_a_context_that_a_session_lacks_is_a_stored_reason(lake, settings, reason):
-    assert reason in lake.compute("psth", **settings).results[0]
+    assert reason in lake.compute("psth", name="part", **settings).results[0]
     assert reason in value(lake, "SELECT reason FROM skipped_features")
 
 

@@ -146,3 +146,23 @@ def test_half_a_circle_gives_orientation_but_not_direction_selectivity(lake):
     lake.compute("tuning")
     found = rows(lake, "SELECT g_osi, g_dsi, pref_direction FROM tuning ORDER BY unit_id")
     assert found == [(pytest.approx(1), None, 45), (None, None, None)]
+
+
+@pytest.mark.parametrize(
+    "angles", [range(0, 210, 30), [0, 30, 45, 60, 90, 135], range(-60, 120, 30)]
+)
+def test_an_untuned_unit_has_no_selectivity_whatever_the_angles(lake, angles):
+    starts = np.arange(len(angles))
+    trials = {"orientation": angles, "start_time": starts, "stop_time": starts + 1}
+    lake.add(Session("s", [starts + 0.5], trials=trials))
+    lake.compute("tuning")
+    assert rows(lake, "SELECT round(g_osi, 9), g_dsi, pref_direction FROM tuning") == [
+        (0, None, None)
+    ]
+
+
+def test_radians_and_bins_that_split_counts_are_reasons_to_skip(lake):
+    trials = {"direction": [0, 1.57, 3.14], "start_time": [0, 1, 2], "stop_time": [1, 2, 3]}
+    lake.add(Session.from_counts("s", np.ones((1, 60)), 0.05, trials=trials))
+    assert "not in degrees" in lake.compute("tuning").results[0]
+    assert "no multiple" in lake.compute("psth", name="fine", bin_size=0.02).results[0]

@@ -130,3 +130,40 @@ def test_a_users_feature_runs_on_the_clusters_workers(lake, cluster, tmp_path):
     load_modules([tmp_path / "mine.py"])
     lake.compute("process", scheduler=cluster)
     assert value(lake, "SELECT min(p.process) FROM process p") not in (None, os.getpid())
+
+
+def test_objects_wrappers_and_imports_count_as_code_but_a_functions_own_cache_does_not(
+    lake, tmp_path
+):
+    def computed(threshold=1, factor=1, deep=1):
+        (tmp_path / "deep_helper.py").write_text(f"DEEP = {deep}")
+        (tmp_path / "near_helper.py").write_text("import deep_helper")
+        (tmp_path / "mine.py").write_text(f"""
+import functools, types, spikelake
+CONFIG, CALLS = types.SimpleNamespace(threshold={threshold}), []
+
+def scaled(function):
+    return functools.wraps(function)(lambda **inputs: {factor} * function(**inputs))
+
+@spikelake.feature
+@scaled
+def above(spike_times, band=(0, 9)):
+    import near_helper
+    CALLS.append(1)
+    return (spike_times > CONFIG.threshold + band[0]).sum()
+""")
+        load_modules([tmp_path / "mine.py"])
+        first, second = (lake.compute("above").results[0] for _ in range(2))
+        assert "up to date" in second
+        return "computed" in first
+
+    changes = [
+        {},
+        {},
+        {"threshold": 2},
+        {"threshold": 2, "factor": 3},
+        {"threshold": 2, "factor": 3, "deep": 44},
+    ]
+    assert [computed(**change) for change in changes] == [True, False, True, True, True]
+    lake.compute("above", name="higher", band="0.5,9")
+    assert lake.features("higher")["above"].tolist() == [3, 0]

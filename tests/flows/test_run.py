@@ -73,9 +73,17 @@ def test_after_one_file_changes_only_its_session_is_redone(lake, pipeline):
     ]
 
 
-def test_a_label_file_does_not_move_onto_recurated_spikes(lake, pipeline):
-    (pipeline.parent / "labels.csv").write_text("unit_id,label\nd/m0/0,a\nd/m1/0,b\n")
-    pipeline.write_text('[[sources]]\npath = "in"\ndataset = "d"\n[labels.k]\nfile = "labels.csv"')
+@pytest.mark.parametrize("origin", ['file = "labels.csv"', "sql = \"FROM 'labels.csv'\""])
+def test_a_label_file_does_not_move_onto_recurated_spikes(lake, pipeline, origin, monkeypatch):
+    monkeypatch.chdir(pipeline.parent)
+    (pipeline.parent / "labels.csv").write_text("unit_id,label\nd/m0/7,a\nd/m1/0,b\n")
+    pipeline.write_text(
+        f'features = []\n[[sources]]\npath = "in"\ndataset = "d"\n[labels.k]\n{origin}'
+    )
+    lake.run(pipeline)
+    write_nwb(
+        pipeline.parent / "in/m0.nwb", [[1.0]], subject="m0"
+    )  # The unit goes, and comes back.
     lake.run(pipeline)
     write_mouse(pipeline.parent, 0, seed=33)
     lake.run(pipeline)

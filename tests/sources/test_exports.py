@@ -117,11 +117,11 @@ def test_predictions_go_to_phy_for_the_clusters_that_have_not_changed(lake, tmp_
     lake.export(folder, model="group")
     assert table("group") == [["cluster_id", "group"], ["0", "good"]]
     header, *found = table("spikelake_group")
-    assert header == ["cluster_id", "spikelake_group", "spikelake_group_probability"]
+    assert header[:3] == ["cluster_id", "spikelake_group", "spikelake_group_probability"]
     assert [row[0] for row in found] == list(map(str, range(15)))
     assert found[14][1] == value(lake, "SELECT label FROM predictions WHERE unit_id = 'local/s/14'")
     lake.export(folder)
-    assert table("cell_class")[1] == ["0", "E", ""]
+    assert table("cell_class")[1] == ["0", "E", "", "table"]
 
 
 @pytest.mark.parametrize(

@@ -60,3 +60,13 @@ def test_a_users_text_stays_text(lake):
         (nasty, "NA"),
         (nasty, nasty),
     ]
+
+
+def test_predictions_and_strange_classes_do_not_become_known_cell_classes(lake):
+    given = table((0, "PV+"), (1, "unknown"), (2, "E")).assign(
+        evidence=["tag", "tag", "prediction"]
+    )
+    notes = " ".join(lake.label("cell_class", given).notes)
+    assert rows(lake, LABELS) == [("local/s/0", "PV")]
+    assert "skipped unknown (rows 2)" in notes
+    assert "1 row whose evidence is a prediction" in notes

@@ -170,7 +170,9 @@ def test_recurating_one_cluster_redoes_one_session_and_sets_its_label_aside(lake
     lake.label("k", pd.DataFrame({"session_id": "local/a", "cluster_id": [0, 1], "label": "x"}))
     write_phy(tmp_path / "in/a", {0: TRAINS[0], 1: [30_000], 6: [60_000, 90_000], 5: TRAINS[5]})
     report = lake.ingest(tmp_path / "in")
-    assert "1 label set aside, because the unit's spikes changed: local/a/1 (k)" in str(report)
+    assert "1 label set aside, because the unit's spikes or id changed: local/a/1 (k)" in str(
+        report
+    )
     assert rows(lake, "SELECT unit_id FROM labels") == [("local/a/0",)]
     assert lake.compute("spike_stats").results == [
         "spike_stats: computed for 1 session, 1 session up to date"
@@ -184,3 +186,23 @@ def test_same_names_never_collide_and_a_moved_folder_is_not_duplicated(lake, tmp
     shutil.move(tmp_path / "y", tmp_path / "z")
     lake.ingest(tmp_path)
     assert rows(lake, UNITS) == [("local/day-2/0",), ("local/day/0",)]
+
+
+def test_recordings_that_share_a_folder_and_a_probe_name_stay_apart(lake, tmp_path):
+    names = ["a_imec0", "a_imec1", "b_imec0", "c_imec1", "probe1/d", "probe1/e"]
+    for number, name in enumerate(names):
+        lake.ingest(write_phy(tmp_path / "in" / name, {0: [1, 2 + number]}))
+    assert lake.ingest(tmp_path / "in").results == ["sessions: 5 unchanged"]
+    assert rows(lake, "SELECT session_id, n_units FROM sessions ORDER BY 1") == [
+        (f"local/{name}", 2 if name == "a" else 1) for name in "abcde"
+    ]
+
+
+def test_a_backup_does_not_take_over_from_the_original(lake, tmp_path):
+    original = write_phy(tmp_path / "work/day", TRAINS)
+    lake.ingest(original, subject="m1")
+    assert "is a copy" in lake.ingest(shutil.copytree(original, tmp_path / "backup/day")).notes[0]
+    lake.ingest(write_phy(original, {0: [1, 2]}))
+    assert rows(lake, "SELECT session_id, subject_id, n_units FROM sessions") == [
+        ("local/day", "m1", 1)
+    ]

@@ -220,3 +220,47 @@ def test_input_past_the_limits_is_refused_within_2_gb(lake, tmp_path):
     assert "samples or milliseconds, or hold a stray value" in capped("ingest", "s.csv")
     lake.add(Session("s", [[0.5]], trials={"start_time": [0], "stop_time": [2]}))
     assert "Check that bin sizes" in capped("compute", "psth", "--set", "bin_size=1e-9")
+
+
+def test_ids_that_start_again_on_each_tetrode_are_different_neurons(lake, tmp_path):
+    session, _ = spikes(lake, tmp_path, "tetrode,cluster,time\n1,1,0.1\n2,1,0.2\n2,2,0.3")
+    assert session.unit_names == ["1/1", "2/1", "2/2"]
+    with pytest.raises(SpikelakeError, match="rename that column to electrode"):
+        spikes(lake, tmp_path, "Channel,Unit,Timestamp\n1,1,0.1\n2,1,0.2")
+
+
+def test_times_within_trials_are_refused_whatever_the_column_is_called(lake, tmp_path):
+    lines = [f"1,{rep},{time}" for rep in range(3) for time in (0.1, 0.3, 0.5, 0.9)]
+    with pytest.raises(SpikelakeError, match="times start again with each rep"):
+        spikes(lake, tmp_path, "\n".join(["unit,rep,time", *lines]))
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("start_time,duration,offset\n1,2,-5", (1, 3, '{"duration":2.0,"offset":-5}')),
+        ("trial_start,trial_stop,onset\n1,3,2", (1, 3, '{"onset":2}')),
+        ("onset,offset\n1,3", (1, 3, "{}")),
+        ("start (s),Cue time (ms)\n1,1500", (1, None, '{"cue_time":1.5}')),
+        ("onset (ms),duration\n1000,500", "onset_ms has a unit but duration has none"),
+        ("start (ms);side\n950;a\n1.200;b", "the point may mark decimals or thousands"),
+    ],
+)
+def test_trial_columns_are_not_mistaken_for_each_other(lake, tmp_path, content, expected):
+    (tmp_path / "t.csv").write_text(content)
+    if isinstance(expected, str):
+        with pytest.raises(SpikelakeError, match=expected):
+            spikes(lake, tmp_path, "unit,time\n1,2", trials=tmp_path / "t.csv")
+    else:
+        spikes(lake, tmp_path, "unit,time\n1,2", trials=tmp_path / "t.csv")
+        assert rows(lake, "SELECT start_time, stop_time, extra FROM trials") == [expected]
+
+
+def test_what_a_second_ingest_leaves_out_is_named(lake, tmp_path):
+    (tmp_path / "u.csv").write_text("unit,area\n1,CA1")
+    (tmp_path / "o.csv").write_text("unit,start,stop\n1,0,1")
+    options = {"units": tmp_path / "u.csv", "observed": tmp_path / "o.csv"}
+    _, report = spikes(lake, tmp_path, "unit,time\n1,0.5\n1,2\n2,3", **options)
+    assert "2 spikes outside observed time" in str(report)
+    assert "1 unit with no observed time" in str(report)
+    assert "no longer has area" in str(lake.ingest(tmp_path / "s.csv"))

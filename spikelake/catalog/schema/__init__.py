@@ -23,6 +23,6 @@ def check_name(name: str) -> str:
             f"{name!r} cannot name a table. Start with a letter, and use up to 63 lower-case "
             "letters, digits and underscores."
         )
-    if name in TABLES or name in VIEWS or name in ("unit", "spikes"):
+    if name in TABLES or name in VIEWS or name in ("unit", "unit_id", "session_id", "spikes"):
         raise InputError(f"{name!r} is one of the lake's own tables. Choose another name.")
     return name

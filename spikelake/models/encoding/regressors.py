@@ -10,12 +10,14 @@ from spikelake import intervals
 from spikelake.errors import NotApplicable, NotFoundError, some
 from spikelake.featurestore.stimuli import Stimulus, TrialParameters, stimuli
 from spikelake.models.encoding.parameters import SessionSettings
+from spikelake.repair import on_the_clock
 from spikelake.series import TimeSeries
 from spikelake.session import Session
 
 # Seconds before and after each trial that are fitted too, to show the rate without it.
 TRIAL_MARGIN = 1.0
 TRIAL_BIN_SIZE = 0.025
+LONGEST_HOLD = 10
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,10 @@ def find_regressors(
         elif name in shown:
             found.append(_from_trials(shown[name], settings, is_stimulus=not found))
         elif name in events:
+            if not on_the_clock(session.trials[name], session.trials["start_time"]):
+                raise NotApplicable(
+                    f"{name} is not on the session's clock; add each trial's start to it."
+                )
             onsets = session.trials[name].dropna().to_numpy(dtype=np.float64)
             spans = np.column_stack([onsets, onsets + (settings.bin_size or TRIAL_BIN_SIZE)])
             found.append(_from_spans(name, spans, {name: np.ones(len(spans))}, settings.reach))
@@ -109,7 +115,21 @@ def repeats_exactly(series: TimeSeries, trials: Stimulus) -> bool:
     return bool((first != first[0]).any()) and all(np.array_equal(first, own) for own in others)
 
 
+def _with_pauses_missing(series: TimeSeries) -> TimeSeries:
+    """In regular samples, a long step is a pause in the recording, not a value that is held."""
+    steps, frame = np.diff(series.times), frame_length(series)
+    pauses = np.flatnonzero(steps > LONGEST_HOLD * frame)
+    if not len(pauses) or np.mean(np.abs(steps - frame) < frame / 4) < 0.9:
+        return series
+    values = np.insert(
+        series.values.astype(np.result_type(series.values, np.float32)), pauses + 1, np.nan, axis=0
+    )
+    times = np.insert(series.times, pauses + 1, series.times[pauses] + frame)
+    return TimeSeries(values, times, unit=series.unit)
+
+
 def _from_series(name: str, series: TimeSeries, reach: float) -> Regressor:
+    series = _with_pauses_missing(series)
     spans = np.column_stack([series.times, np.r_[series.times[1:], series.stop_time]])
     finite = np.isfinite(series.values).reshape(len(spans), -1).all(axis=1)
     known = intervals.merge(spans[finite], bridge=reach)

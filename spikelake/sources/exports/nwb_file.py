@@ -16,6 +16,7 @@ from spikelake.catalog.views import literal
 from spikelake.errors import counted
 from spikelake.session import Session
 from spikelake.sources.exports.files import staged
+from spikelake.sources.nwb import EXCLUDED
 from spikelake.trains import offsets_of
 from spikelake.version import __version__
 
@@ -156,12 +157,10 @@ def _add_intervals(file: Any, session: Session) -> None:
         return TimeIntervals(name=name, description=name, id=np.arange(len(rows)), columns=columns)
 
     if len(session.trials):
-        file.trials = table(
-            "trials", session.trials.rename(columns={"source_trial_id": "original_id"})
-        )
+        file.trials = table("trials", session.trials)
     if len(session.excluded):
         excluded = pd.DataFrame(session.excluded, columns=["start_time", "stop_time"])
-        file.add_time_intervals(table("excluded_from_features", excluded))
+        file.add_time_intervals(table(EXCLUDED, excluded))
 
 
 def _vectors(columns: Columns) -> list[Any]:

@@ -32,10 +32,11 @@ def export_to_phy(
         snapshot.fit(model)
     source = "(SELECT *, scheme AS name FROM cell_types)"
     if model is not None:
-        source = f"(SELECT *, model AS name FROM predictions WHERE model = {literal(model)})"
+        source = f"(SELECT *, 'prediction' AS evidence, model AS name FROM predictions WHERE model = {literal(model)})"
     clusters = _clusters(database, folder)
     known = database.frame(
-        f"SELECT name, source_unit_id, spike_hash, label, probability FROM {source} JOIN units USING (unit_id)"
+        "SELECT name, source_unit_id, spike_hash, label, probability, evidence "
+        f"FROM {source} JOIN units USING (unit_id)"
     )
     matched = clusters.merge(known).drop_duplicates(["name", "source_unit_id"])
     if matched.empty:
@@ -53,10 +54,10 @@ def export_to_phy(
             path.open("w", encoding="utf-8", newline="") as file,
         ):
             writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-            writer.writerow(["cluster_id", field, f"{field}_probability"])
+            writer.writerow(["cluster_id", field, f"{field}_probability", f"{field}_evidence"])
             for row in rows.itertuples():
                 shown = "" if pd.isna(row.probability) else f"{row.probability:.3f}"
-                writer.writerow([row.source_unit_id, inert(row.label), shown])
+                writer.writerow([row.source_unit_id, inert(row.label), shown, inert(row.evidence)])
         report.results.append(
             f"wrote {len(rows):,} of {counted(len(clusters), 'cluster')} to {target}"
         )

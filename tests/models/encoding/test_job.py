@@ -219,3 +219,28 @@ def test_status_loads_nothing_heavy(lake):
     printed = subprocess.check_output([sys.executable, "-c", script, lake.path], text=True)
     assert printed.startswith("fitted 3 units")
     assert printed.split()[-1] == "set()"
+
+
+def test_a_pause_in_a_series_is_missing_time_not_a_held_value(lake):
+    whole = noise_session()
+    [(name, series)] = whole.series.items()
+    half, trains = len(series.times) // 2, {"early": whole["early"]}
+    pause = slice(half, half + len(series.times) // 10)
+    blanked = series.values.astype(float)
+    blanked[pause] = np.nan
+    forms = {
+        "cut": TimeSeries(np.delete(series.values, pause, 0), np.delete(series.times, pause)),
+        "blanked": TimeSeries(blanked, series.times),
+    }
+    lake.add([Session(key, trains, series={name: form}) for key, form in forms.items()])
+    lake.fit("ln", **QUICK)
+    first, second = lake.sql("FROM encoding_scores")["bits_per_spike"]
+    assert first == pytest.approx(second, rel=1e-3)
+
+
+def test_an_event_time_that_counts_from_each_trial_is_refused(lake):
+    whole, starts = noise_session(), np.arange(10.0)
+    trials = {"start_time": starts, "stop_time": starts + 1, "cue_time": 0.5}
+    lake.add(Session("s", [whole["early"]], series=whole.series, trials=trials))
+    with pytest.raises(InputError, match="not on the session's clock"):
+        lake.fit("ln", stimulus=next(iter(whole.series)), covariates="cue_time", **QUICK)

@@ -1,0 +1,102 @@
+"""Checking every file of a version against its hash, and clearing the way to rebuild it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from spikelake.catalog import checkpoints
+from spikelake.catalog.entries import LOG, read_entry, replay, versions_in
+from spikelake.catalog.log import Catalog, resolve
+from spikelake.catalog.snapshot import Draft, Output, Snapshot
+from spikelake.catalog.storage import Storage
+from spikelake.errors import DamagedFileError, LakeError, MissingFileError, counted
+from spikelake.hashing import hash_bytes
+from spikelake.report import Report, progress
+
+
+def verify(catalog: Catalog, at: int | str | None = None) -> tuple[Report, list[Output], bool]:
+    """Return a report, the outputs with a bad file, and whether a checkpoint has one."""
+    storage, report = catalog.storage, Report()
+    snapshot = _from_the_log(catalog, at)
+    outputs, damaged = list(snapshot.outputs.values()), []
+    with progress("Checking files", len(outputs)) as advance:
+        for output in outputs:
+            if faults := _faults(storage, output.files):
+                damaged.append(output)
+                report.failures += [f"{fault}. {_remedy(output)}" for fault in faults]
+            advance()
+    stale_index = []
+    for version in [
+        v for v in versions_in(storage, checkpoints.CHECKPOINTS) if v <= snapshot.version
+    ][-1:]:
+        try:
+            stale_index = _faults(storage, checkpoints.files_of(storage, version))
+        except DamagedFileError as error:
+            stale_index = [f"{error.args[0]} {error.fault}"]
+    report.failures += [
+        f"{fault}. It is an index: `spikelake verify --repair` rebuilds it."
+        for fault in stale_index
+    ]
+    files = counted(sum(len(output.files) for output in outputs), "file")
+    report.results.append(
+        f"checked {files} of version {snapshot.version}"
+        + ("" if report.failures else ": all sound")
+    )
+    return report, damaged, bool(stale_index)
+
+
+def clear_checkpoints(catalog: Catalog) -> None:
+    stored = versions_in(catalog.storage, checkpoints.CHECKPOINTS)
+    catalog.storage.delete([checkpoints.checkpoint_path(version) for version in stored])
+
+
+def withdraw(draft: Draft, damaged: list[Output]) -> None:
+    """Take damaged outputs out of the lake, so that they count as stale."""
+    for output in damaged:
+        if draft.get(output.slot) == output:
+            draft.remove(output.slot)
+
+
+def _from_the_log(catalog: Catalog, at: int | str | None) -> Snapshot:
+    """Replay every entry, so that neither a bad entry nor a bad checkpoint can hide."""
+    storage = catalog.storage
+    if not (versions := versions_in(storage, LOG)):
+        with suppress(DamagedFileError):
+            return catalog.snapshot(at)
+    try:
+        entries = [
+            read_entry(storage, version) for version in range(1, max(versions, default=1) + 1)
+        ]
+    except DamagedFileError as error:
+        raise LakeError(
+            f"{error.args[0]} {error.fault}. The log cannot be rebuilt: copy that file from a backup."
+        ) from None
+    latest = replay(Snapshot(), entries)
+    return latest if at is None else replay(Snapshot(), entries[: resolve(latest, at)])
+
+
+def _faults(storage: Storage, files: Mapping[str, str]) -> list[str]:
+    faults = []
+    for path, expected in files.items():
+        try:
+            if hash_bytes(storage.read(path)) != expected:
+                faults.append(f"{storage.location(path)} is damaged")
+        except MissingFileError:
+            faults.append(f"{storage.location(path)} is missing")
+    return faults
+
+
+def _remedy(output: Output) -> str:
+    kind, name, session_id = output.slot
+    origin = output.info.get("origin")
+    what, redo = {
+        "session": (
+            f"the session {session_id}",
+            f"ingest or pull {origin}" if origin else "add it again",
+        ),
+        "feature": (f"{name} of {session_id}", f"`spikelake compute {output.info.get('step')}`"),
+        "labels": (f"labels in {output.info.get('scheme')}", f"give them again from {origin}"),
+        "dataset": (f"the terms of {name}", "pull it again"),
+        "summary": ("a run's summary", "do without it"),
+        "fit": (f"the model {name}", "fit it again"),
+    }.get(kind, (f"results of the model {name}", f"`spikelake fit` or `predict` {name}"))
+    return f"It holds {what}. Copy it from a backup, or run `spikelake verify --repair` and then {redo}."
