@@ -1,10 +1,13 @@
 """The look of the site's and the reports' figures."""
 
+import re
 from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib
 from cycler import cycler
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442"]
@@ -31,3 +34,10 @@ def plain(text: object) -> str:
     \$5 or \$6
     """
     return str(text).replace("$", r"\$")
+
+
+def keep_as_text(figure: Figure) -> None:
+    """Do as `plain` does for a finished figure. Only logarithmic ticks stay mathematics."""
+    for text in figure.findobj(Text):
+        if re.search(r"(?<!\\)\$", text.get_text()) and "mathdefault" not in text.get_text():
+            text.set_parse_math(False)

@@ -60,6 +60,22 @@ def folded_raster(spike_times: np.ndarray, *, ax: Axes, row: float = 5, rows: in
     ax.set_ylim(start + row * (rows - 0.5), start - row / 2)
 
 
+def attended_snippets(spike_times: np.ndarray, snippets: pd.DataFrame, *, ax: Axes) -> None:
+    """Show a unit's rows of `attended_snippets` for one model, by head and then by weight."""
+    snippets = snippets.sort_values(["head", "attention"], ascending=[True, False])[:MOST_TICKS]
+    for row, (head, start, stop) in enumerate(
+        snippets[["head", "start_time", "stop_time"]].to_numpy()
+    ):
+        times = spike_times[slice(*np.searchsorted(spike_times, [start, stop]))] - start
+        colour = COLOURS[int(head) % len(COLOURS)]
+        _ticks(times, np.full(len(times), row), len(snippets), colour, ax)
+    labels = [f"{s.head}: {s.start_time:.0f} s, {s.attention:.0%}" for s in snippets.itertuples()]
+    ax.set_yticks(range(len(labels)), labels, fontsize="small")
+    ax.set(xlabel="Time in the snippet (s)", ylabel="Head: start, weight")
+    length = (snippets["stop_time"] - snippets["start_time"]).max()
+    ax.set(xlim=(0, length), ylim=(len(snippets) - 0.5, -0.5))
+
+
 def psth(rates: xr.DataArray, title: str = "", *, ax: Axes) -> None:
     """Show the mean rate (condition, time) in each condition."""
     lines = [

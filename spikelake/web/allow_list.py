@@ -23,10 +23,11 @@ REFUSED_FUNCTIONS = {"current_setting", "getenv", "json_serialize_plan", "setsee
 ONLY_QUERIES = "The lake is read-only here: send one SELECT, DESCRIBE or SUMMARIZE."
 
 
-def check_query(connection: duckdb.DuckDBPyConnection, text: str, tables: Sequence[str]) -> None:
-    """Refuse anything but one query that reads only `tables`."""
+def checked_query(connection: duckdb.DuckDBPyConnection, text: str, tables: Sequence[str]) -> str:
+    """Return the text to run, if it is one query that reads only `tables`."""
     if re.search("[\0\ud800-\udfff]", text):  # A parser might stop there, and miss the rest.
         raise InputError("The query holds a character that is not text.")
+    text = _without_ending(text)
     try:
         [(serialized,)] = connection.execute("SELECT json_serialize_sql(?)", [text]).fetchall()
         tree = json.loads(serialized)
@@ -49,6 +50,17 @@ def check_query(connection: duckdb.DuckDBPyConnection, text: str, tables: Sequen
                 raise InputError(ONLY_QUERIES)
         elif "query_location" in node:
             _check_source(node, tables, own)
+    return text
+
+
+def _without_ending(text: str) -> str:
+    """Drop closing semicolons and comments, so that the query can stand inside another."""
+    data = text.encode()  # Tokens are placed in bytes.
+    for start, kind in reversed(duckdb.tokenize(text)):
+        if kind != duckdb.token_type.comment and data[start:].strip() != b";":
+            break
+        data = data[:start]
+    return data.decode()
 
 
 def _check_expression(node: dict[str, Any]) -> None:

@@ -37,7 +37,9 @@ def shown(value: Any) -> str:
         case int():
             return f"{value:,}"
         case float() | Decimal():
-            return f"{value:,.0f}" if abs(float(value)) >= 100 else f"{value:.3g}"
+            return (
+                f"{value:,.0f}" if abs(float(value)) >= 100 else f"{float(value):#.3g}".rstrip(".")
+            )
         case datetime():
             return f"{value:%Y-%m-%d %H:%M}"
         case list() | tuple():
@@ -69,7 +71,10 @@ def easel() -> Iterator[None]:
 
 
 def png(figure: "Figure") -> bytes:
+    from spikelake.plots.style import keep_as_text
+
     with easel(), io.BytesIO() as stream:
+        keep_as_text(figure)
         figure.savefig(stream, format="png", dpi=DOTS_PER_INCH)
         return stream.getvalue()
 

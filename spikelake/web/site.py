@@ -10,11 +10,12 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 
 from spikelake.errors import InputError, LakeError, NotFoundError, SpikelakeError
 from spikelake.lake import Lake
+from spikelake.steps.step import explain
 from spikelake.web.access import Access
 from spikelake.web.edition import Edition, Editions
 from spikelake.web.pages import editor, manifold, model, overview, unit, unit_figures, units
@@ -127,11 +128,19 @@ async def sql_page(edition: Current, queries: Workers, sql: str = "", at: str = 
 
 @router.get("/sql.csv")
 async def sql_file(edition: Current, queries: Workers, sql: str, at: str = "") -> Response:
-    return await sql_answer(edition, queries, SqlRequest(sql=sql, at=at, format="csv"))
+    return await _answer(edition, queries, SqlRequest(sql=sql, at=at, format="csv"))
 
 
 @router.post("/api/sql")
-async def sql_answer(edition: Current, queries: Workers, asked: SqlRequest) -> Response:
+async def sql_answer(edition: Current, queries: Workers, request: Request) -> Response:
+    try:  # Whatever its Content-Type, so that a plain `curl -d` works.
+        asked = SqlRequest.model_validate_json(await request.body())
+    except ValidationError as error:
+        raise InputError(f'{explain(error)} Send JSON such as {{"sql": "SELECT 1"}}.') from None
+    return await _answer(edition, queries, asked)
+
+
+async def _answer(edition: Edition, queries: Queries, asked: SqlRequest) -> Response:
     reply = await queries.run(asked.sql, _version(asked.at, edition), asked.format)
     if asked.format == "json":
         head = json.dumps({name: reply[name] for name in ("version", "columns", "truncated")})
@@ -167,7 +176,6 @@ def _explain(request: Request, error: Exception) -> Response:
         status, message = error.status_code, f"{error.detail}."
     elif isinstance(error, RequestValidationError):
         message = "; ".join(f"{found['loc'][-1]}: {found['msg']}" for found in error.errors())
-        message += '. Send JSON such as {"sql": "SELECT 1"}.' if request.method == "POST" else "."
     if request.url.path == "/health" and status == 503:  # It needs no token, so it names no path.
         message = "The lake cannot be read."
     if request.url.path.startswith(("/api/", "/health")):

@@ -20,7 +20,7 @@ from duckdb import DuckDBPyRelation
 from spikelake.errors import InputError, SpikelakeError
 from spikelake.lake import Lake
 from spikelake.sources.exports.query import write_result
-from spikelake.web.allow_list import check_query
+from spikelake.web.allow_list import checked_query
 
 LARGEST_ANSWER = 64 << 20
 # DuckDB counts only its own buffers, so it gets a part of what the whole process may use.
@@ -32,11 +32,10 @@ NUMERIC = re.compile(r"\w*int(eger)?|float|double|decimal")
 
 def answer(path: str, request: Mapping[str, Any]) -> dict[str, Any]:
     """Run a query on a connection of its own, which can reach only the views that it names."""
-    text, most = request["sql"], request["rows"]
-    lake = _frozen(path, request["at"])
+    lake, most = _frozen(path, request["at"]), request["rows"]
     database = lake.database()
     with database.connection as connection:
-        check_query(connection, text, database.names)
+        text = checked_query(connection, request["sql"], database.names)
         connection.execute(f"SET memory_limit = '{int(request['memory'] * DUCKDB_SHARE)}B'")
         database.lock_down(text)
         with database.query(text) as result:

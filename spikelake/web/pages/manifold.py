@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from spikelake.catalog.views import literal, quoted
 from spikelake.errors import NotFoundError
+from spikelake.flows.contents import column_meanings
 from spikelake.plots.manifold import coloured
 from spikelake.web.edition import Edition, lasting, recent
 from spikelake.web.pages.units import schemes
@@ -51,6 +52,7 @@ def clickable_map(edition: Edition, choice: Choice) -> dict[str, Any] | None:
         ax = figure.subplots()
         coloured(units, units["colour"].rename(choice.colour), ax=ax, view=("x", "y"))
         ax.set(xlabel=f"Diffusion coordinate {choice.x}", ylabel=f"Diffusion coordinate {choice.y}")
+        ax.set_title(_title(edition, choice.colour), parse_math=False)
         picture = png(figure)
         places = ax.transData.transform(units[["x", "y"]].to_numpy())
     width, height = (round(100 * side) for side in INCHES)
@@ -70,6 +72,12 @@ def clickable_map(edition: Edition, choice: Choice) -> dict[str, Any] | None:
             )
         ],
     }
+
+
+def _title(edition: Edition, colour: str) -> str:
+    table, _, column = colour.partition(".")
+    declared = column_meanings(edition.snapshot, table).get(column)
+    return f"{column} ({declared.unit})" if declared and declared.unit else column
 
 
 @lasting

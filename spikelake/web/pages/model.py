@@ -7,6 +7,7 @@ from spikelake.errors import NotFoundError
 from spikelake.models.jobs import FAMILIES, job_of
 from spikelake.web.edition import Edition, lasting
 from spikelake.web.pages.methods import methods
+from spikelake.web.pages.overview import models
 from spikelake.web.rendering import easel, png
 
 if TYPE_CHECKING:
@@ -21,13 +22,21 @@ UNITS = {
 }
 TABLES = {
     "celltype": {
+        "Model card": """
+            SELECT replace(metric, '_', ' ') AS metric, value,
+                   format('{{:.3f}} to {{:.3f}}', low, high) AS "95% interval", meaning
+            FROM model_cards WHERE model = {name} AND label IS NULL""",
         "Classes": """
             SELECT known.label AS class, count(*) AS "labelled units",
+                   any_value(subjects) AS subjects,
                    avg((known.label = predictions.label)::INT) FILTER (held_out) AS "held-out recall"
             FROM model_units AS known LEFT JOIN predictions USING (model, unit_id)
-            WHERE model = {name} GROUP BY ALL ORDER BY 1""",
+            LEFT JOIN (
+                SELECT model, label, count(subject_id) AS subjects FROM model_counts GROUP BY ALL
+            ) AS counts ON (counts.model, counts.label) = (known.model, known.label)
+            WHERE known.model = {name} GROUP BY ALL ORDER BY 1""",
         "Spread over splits": """
-            SELECT replace(metric, '_', ' ') AS metric, count(*) AS splits, avg(value) AS mean,
+            SELECT replace(metric, '_', ' ') AS metric, stimulus, count(*) AS splits, avg(value) AS mean,
                    stddev(value) AS "SD", min(value) AS lowest, max(value) AS highest
             FROM model_scores WHERE model = {name} AND label IS NULL GROUP BY ALL ORDER BY 1""",
     },
@@ -73,8 +82,7 @@ RIVALS = """
 def page(edition: Edition, name: str) -> dict[str, Any]:
     fit = edition.snapshot.fit(name)
     family, quoted = FAMILIES[fit.info["step"]], literal(name)
-    with edition.database() as database:
-        stale, detail = job_of(edition.snapshot, name).describe(database, edition.snapshot, fit)
+    [state] = (entry for entry in models(edition) if entry["name"] == name)
     sources = edition.read(f"""
         SELECT dataset, modality, count(DISTINCT unit_id) AS units,
                count(DISTINCT session_id) AS sessions, any_value(citation) AS citation
@@ -85,10 +93,7 @@ def page(edition: Edition, name: str) -> dict[str, Any]:
     tables = {title: edition.read(q.format(name=quoted)) for title, q in TABLES[family].items()}
     score = next((rival for rival in rivals if rival["model"] == name), None)
     return {
-        "name": name,
-        "kind": fit.info["step"],
-        "stale": stale,
-        "detail": detail,
+        **state,
         "simulated": any(source["modality"] == "simulation" for source in sources),
         "rivals": rivals,
         "tables": {title: rows for title, rows in tables.items() if rows},

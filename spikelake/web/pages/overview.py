@@ -1,17 +1,24 @@
 """The first page: data sets, cell types by area and layer, what is stale, and recent runs."""
 
+import time
 from typing import Any
 
 from spikelake.catalog.views import literal
 from spikelake.flows.status import Status, status
-from spikelake.web.edition import Edition, Rows, lasting
+from spikelake.web.edition import Edition, Rows, lasting, recent
 from spikelake.web.pages.units import schemes, unit_table
 
 RECENT_RUNS, MOST_PLACES, MOST_LABELS = 10, 20, 8
+STATUS_SECONDS = 300
+
+
+def page(edition: Edition) -> dict[str, Any]:
+    stale = [entry for entry in _status(edition) if entry.stale]
+    return {**_contents(edition), "stale": stale, "models": models(edition)}
 
 
 @lasting
-def page(edition: Edition) -> dict[str, Any]:
+def _contents(edition: Edition) -> dict[str, Any]:
     datasets = edition.read("""
         SELECT dataset, modality, count(*) AS sessions, count(DISTINCT subject_id) AS subjects,
                sum(n_units)::BIGINT AS units, sum(n_trials)::BIGINT AS trials
@@ -20,8 +27,6 @@ def page(edition: Edition) -> dict[str, Any]:
         "datasets": datasets.records,
         "credits": edition.read("SELECT dataset, citation, terms FROM datasets ORDER BY 1").records,
         "censuses": [_census(edition, scheme) for scheme in schemes(edition)],
-        "stale": [entry for entry in _status(edition) if entry.stale],
-        "models": models(edition),
         "runs": runs(edition, "true", ()),
     }
 
@@ -43,8 +48,13 @@ def runs(edition: Edition, condition: str, values: tuple[Any, ...]) -> Rows:
     return edition.search(query, values)
 
 
-@lasting
 def _status(edition: Edition) -> list[Status]:
+    # A source's files can change without a commit, so this alone is not kept for good.
+    return _status_in(edition, time.monotonic() // STATUS_SECONDS)
+
+
+@recent
+def _status_in(edition: Edition, period: float) -> list[Status]:
     with edition.database() as database:
         return status(database, edition.snapshot)
 

@@ -8,6 +8,7 @@ from spikelake.flows.contents import column_meanings
 from spikelake.web.edition import Edition, recent
 from spikelake.web.pages import overview, unit_figures
 from spikelake.web.pages.similar import similar_units
+from spikelake.web.pages.units import schemes, unit_table
 
 
 @recent
@@ -15,13 +16,19 @@ def page(edition: Edition, unit_id: str, stimulus: str = "", by: str = "") -> di
     row = unit_figures.unit_row(edition, unit_id)
     this = f"WHERE unit_id = {literal(unit_id)}"
     predictions = edition.read(f"""
-        SELECT model, p.scheme, label, probability, probabilities, held_out, balanced_accuracy,
-               chance, split_by, unscored_reason, model IN (SELECT model FROM serving_models) AS serves
+        SELECT model, p.scheme, label, probability, probabilities, held_out, label_set,
+               balanced_accuracy, chance, split_by, unscored_reason,
+               model IN (SELECT model FROM serving_models) AS serves
         FROM predictions AS p JOIN models USING (model) {this} ORDER BY p.scheme, model""")
     panels, trials = unit_figures.panels(edition, unit_id, stimulus, by)
     return {
         "unit": row,
-        "types": edition.read(f"FROM cell_types {this} ORDER BY scheme").records,
+        "types": [
+            record
+            for scheme in schemes(edition)
+            for record in edition.search(f"FROM {unit_table(edition, scheme)} {this}").records
+            if record["label"]
+        ],
         "labels": edition.read(f"""
             SELECT scheme, label, evidence, author, origin FROM labels {this} ORDER BY 1"""),
         "set_aside": edition.read(f"SELECT scheme, label FROM labels_set_aside {this}").records,

@@ -99,6 +99,10 @@ def panels(
         rate = _rates(session, np.array([start]), np.zeros(1, np.int64), length, RATE_BINS)[0]
         rate = rate.assign_coords(time=rate["time"] + start)
         found["rate"] = Panel("Rate through the session", partial(plots.rate_over_time, rate))
+    attended = edition.read(f"FROM attended_snippets WHERE unit_id = {literal(unit_id)}")
+    for model, own in pd.DataFrame(attended.rows, columns=attended.columns).groupby("model"):
+        draw = partial(plots.attended_snippets, spikes, own)
+        found[f"attention-{model}"] = Panel(f"Snippets that {model} attended to", draw)
     return found, trials
 
 
