@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FAMILIES = {
-    **dict.fromkeys(["logreg", "lolcat"], "celltype"),
+    **dict.fromkeys(["logreg", "mlp", "lolcat", "celltype"], "celltype"),
     "manifold": "manifold",
     "pca": "population",
     **dict.fromkeys(["sta", "ln", "glm", "nim"], "encoding"),

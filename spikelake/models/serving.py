@@ -18,7 +18,7 @@ def use(catalog: Catalog, name: str, *, scope: str | None = None) -> Report:
         fit = draft.fit(name)
         if "lacks" not in fit.info:
             raise InputError(f"{name} is a {fit.info['step']} model, which gives no cell types.")
-        if scope is None and fit.info["lacks"]:
+        if scope is None and _needs_scope(fit):
             raise InputError(_lacking(fit))
         if scope is not None:
             Database(catalog.storage, draft.base).units(scope, "unit_id")
@@ -33,11 +33,12 @@ def settle_serving(draft: Draft) -> None:
     """Drop a choice that a refit has undone, and give each scheme its first eligible fit."""
     for choice in list(draft.find("serving")):
         fit = draft.fit(choice.info["model"])
-        unfit = fit.info["lacks"] and choice.info["scope"] is None
+        unfit = _needs_scope(fit) and choice.info["scope"] is None
         if unfit or fit.info["scheme"] != choice.slot.name:
             draft.remove(choice.slot)
     for fit in list(draft.find("fit")):
-        if fit.info.get("lacks") == [] and not draft.get(Slot("serving", fit.info["scheme"])):
+        eligible = "lacks" in fit.info and not _needs_scope(fit)
+        if eligible and not draft.get(Slot("serving", fit.info["scheme"])):
             draft.put(_choice(fit, None))
 
 
@@ -49,7 +50,7 @@ def serving_note(snapshot: Snapshot, name: str) -> list[str]:
     choice = snapshot.get(Slot("serving", fit.info["scheme"]))
     if choice and choice.info["model"] == name:
         return []
-    if fit.info["lacks"] or not choice:
+    if _needs_scope(fit) or not choice:
         return [_lacking(fit)]
     return [f"cell_types still uses {choice.info['model']}; `spikelake use {name}` changes that"]
 
@@ -76,9 +77,17 @@ def _choice(fit: Output, scope: str | None) -> Output:
     return Output(Slot("serving", fit.info["scheme"]), hash_values(info), info=info)
 
 
+def _needs_scope(fit: Output) -> bool:
+    return bool(fit.info["lacks"] or fit.info.get("imported"))
+
+
 def _lacking(fit: Output) -> str:
-    name = fit.slot.name
+    name, reason = fit.slot.name, "was trained in another lake"
+    if fit.info["lacks"]:
+        reason = (
+            f"has never seen {some(fit.info['lacks'])}, and would give such units another label"
+        )
     return (
-        f"{name} has never seen {some(fit.info['lacks'])}, and would give such units another "
-        f"label. It fills cell_types only where you say: `spikelake use {name} --scope SQL`."
+        f"{name} {reason}. It fills cell_types only where you say: "
+        f"`spikelake use {name} --scope SQL`."
     )

@@ -26,7 +26,7 @@ TABLES = {
         model     VARCHAR  The fitted model
         split_by  VARCHAR  What was held out: subject, session or unit
         split     BIGINT   The split, from 0
-        metric    VARCHAR  balanced_accuracy, macro_f1, accuracy, recall or merged_balanced_accuracy
+        metric    VARCHAR  balanced_accuracy, macro_f1, accuracy, recall and others
         label     VARCHAR  The class, for recall
         stimulus  VARCHAR  The stimulus that was tested, for stimulus_balanced_accuracy
         value     DOUBLE   The score, over the classes in the split's test units
@@ -82,7 +82,7 @@ TABLES = {
         label                   VARCHAR               Its known label then
         fold                    BIGINT                The first split that tested it
         held_out_probabilities  MAP(VARCHAR, DOUBLE)  Its mean over the splits that tested it
-        held_out_label_set      VARCHAR[]             Its plausible labels in those splits
+        held_out_cutoff         DOUBLE                The least probability of a plausible label there
         """,
     ),
     "model_weights": Table(

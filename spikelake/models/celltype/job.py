@@ -8,8 +8,9 @@ from spikelake.catalog.snapshot import Output, Slot, Snapshot
 from spikelake.catalog.sql import Database
 from spikelake.catalog.views import literal, units_where
 from spikelake.errors import SpikelakeError, counted
-from spikelake.models.celltype.fit import fit, is_stale
+from spikelake.models.celltype.fit import fit
 from spikelake.models.celltype.kinds import find_kind
+from spikelake.models.celltype.labelled import is_stale
 from spikelake.models.celltype.predict import predict
 from spikelake.steps.step import Step
 
@@ -49,13 +50,11 @@ def describe(database: Database, snapshot: Snapshot, fit: Output) -> tuple[bool,
 def figures(catalog: Catalog, name: str) -> Iterator[tuple[str, "Figure"]]:
     from matplotlib.figure import Figure
 
-    from spikelake.plots.celltype import confusion_matrix
+    from spikelake.plots.celltype import calibration, confusion
 
-    tested = Database(catalog.storage, catalog.snapshot()).frame(f"""
-        SELECT known.label AS known, predictions.label AS predicted
-        FROM predictions JOIN model_units AS known USING (model, unit_id)
-        WHERE held_out AND model = {literal(name)}""")
-    if len(tested):
-        figure = Figure(layout="constrained")
-        confusion_matrix(tested["known"], tested["predicted"], ax=figure.subplots())
-        yield "confusion", figure
+    database = Database(catalog.storage, catalog.snapshot())
+    for title, draw in (("confusion", confusion), ("calibration", calibration)):
+        if len(table := database.frame(f"FROM model_{title} WHERE model = {literal(name)}")):
+            figure = Figure(layout="constrained")
+            draw(table, ax=figure.subplots())
+            yield title, figure

@@ -1,6 +1,7 @@
 """The job that writes predictions. Each depends only on the fit and on its own session."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,17 @@ from spikelake.catalog.tables import write_table
 from spikelake.catalog.views import literal
 from spikelake.errors import InputError, counted, some
 from spikelake.hashing import hash_values
-from spikelake.models.celltype.fitted import Fitted, load_fitted
+from spikelake.models.celltype import Celltype, Lolcat
+from spikelake.models.celltype.estimators.base import Assessment
+from spikelake.models.celltype.estimators.lolcat import spread
+from spikelake.models.celltype.fitted import Fitted, as_maps, load_fitted
 from spikelake.models.celltype.inputs import UNIT_COLUMNS, Inputs
-from spikelake.models.celltype.kinds import find_kind
+from spikelake.models.celltype.kinds import step_of
+from spikelake.models.celltype.readers import snippet_times
 from spikelake.models.serving import scope_note
 from spikelake.report import Report, progress
+
+ATTENDED_SNIPPETS = 3
 
 
 def predict(catalog: Catalog, name: str, *, where: str | None = None) -> Report:
@@ -57,7 +64,7 @@ def predict_units(catalog: Catalog, snapshot: Snapshot, fit: Output, units: pd.D
         return report
     units = pd.concat([units, earlier]).drop_duplicates("unit_id")
     fitted = load_fitted(catalog.storage, fit)
-    inputs = Inputs(catalog, snapshot, find_kind(fit.info["step"]), stale, report)
+    inputs = Inputs(catalog, snapshot, step_of(fit.info), stale, report)
     predictor = Predictor(catalog, fit, fitted, inputs)
     predictions = predictor.outputs(snapshot, units[units["session_id"].isin(stale)])
     catalog.commit("predict", {"model": name}, lambda draft: predictor.publish(predictions, draft))
@@ -72,6 +79,7 @@ class Predictor:
         self.storage, self.fit, self.fitted, self.inputs = catalog.storage, fit, fitted, inputs
         self._published: list[Output] = []
         self._overtaken: list[str] = []
+        self._unknown: list[str] = []
 
     def outputs(self, snapshot: Snapshot, units: pd.DataFrame) -> list[Output]:
         sessions = [pair for pair in units.groupby("session_id") if pair[0] in self.inputs]
@@ -94,12 +102,19 @@ class Predictor:
 
     def report(self) -> Report:
         name, report = self.fit.slot.name, Report()
-        rows = sum(table["rows"] for output in self._published for table in output.tables.values())
+        rows = sum(o.tables["predictions"]["rows"] for o in self._published if o.tables)
         sessions = counted(len(self._published), "session")
         report.results.append(f"{name}: predicted {counted(rows, 'unit')} in {sessions}")
         if unusable := [u for output in self._published for u in output.info["unusable"]]:
             units = counted(len(unusable), "unit")
-            report.notes.append(f"{name} leaves out {units} with no interval: {some(unusable, 3)}")
+            rules = self.inputs.step.parameters["inclusion"] == "paper"
+            reason = "under the paper's rules" if rules else "with no interval"
+            report.notes.append(f"{name} leaves out {units} {reason}: {some(unusable, 3)}")
+        if self._unknown:
+            report.notes.append(
+                f"{name} says unknown for {counted(len(self._unknown), 'unit')} unlike its "
+                f"training data: {some(self._unknown, 3)}"
+            )
         if self._overtaken:
             report.notes.append(
                 f"{name} or {some(self._overtaken)} was replaced meanwhile, so those "
@@ -108,21 +123,12 @@ class Predictor:
         return report
 
     def _output(self, session: Output, asked: pd.DataFrame) -> Output:
-        name, fitted = self.fit.slot.name, self.fitted
-        units, rows = self.inputs.read(asked)
-        tables = {}
-        if len(units):
-            probabilities, held_out = fitted.predict(units, rows)
-            columns = {
-                "model": name,
-                "unit_id": units["unit_id"],
-                "scheme": self.fit.info["scheme"],
-                "label": np.array(fitted.classes)[probabilities.argmax(axis=1)],
-                "probability": probabilities.max(axis=1),
-                "probabilities": [fitted.as_map(row) for row in probabilities],
-                "held_out": held_out,
-            }
-            tables["predictions"] = write_table(self.storage, "predictions", columns)
+        name, (units, rows) = self.fit.slot.name, self.inputs.read(asked)
+        results = self._results(units, rows) if len(units) else {}
+        tables = {
+            table: write_table(self.storage, table, {**columns, "model": name})
+            for table, columns in results.items()
+        }
         return Output(
             Slot("predictions", name, session.slot.session_id),
             hash_values(self.fit.key, session.key, asked["unit_id"].tolist()),
@@ -130,3 +136,52 @@ class Predictor:
             needs=(self.fit.as_need, session.as_need),
             info={"unusable": sorted(set(asked["unit_id"]) - set(units["unit_id"]))},
         )
+
+    def _results(self, units: pd.DataFrame, rows: np.ndarray) -> dict[str, dict[str, Any]]:
+        said, held_out = self.fitted.predict(units, rows)
+        unit_ids = units["unit_id"].to_numpy(dtype=object)
+        columns = {"unit_id": unit_ids, "scheme": self.fit.info["scheme"], "held_out": held_out}
+        results = {"predictions": {**columns, **_labels(self.fitted.classes, said)}}
+        self._unknown += unit_ids[said.unknown].tolist()
+        # One estimator and stimulus give these, since the axes of different ones do not agree.
+        first, view = self.fitted.members[0], rows[:, 0]
+        if isinstance(first, Celltype | Lolcat):
+            vectors = list(first.transform(view).astype(float))
+            results["unit_embeddings"] = {"unit_id": unit_ids, "embedding": vectors}
+        if isinstance(first, Lolcat) and first.attention:
+            times = snippet_times(self.inputs.stored(units)[0])
+            results["attended_snippets"] = _attended(
+                unit_ids, first.attention_weights(view), *times
+            )
+        return results
+
+
+def _labels(classes: list[str], said: Assessment) -> dict[str, Any]:
+    names, order = np.array(classes, dtype=object), np.argsort(-said.probabilities, kind="stable")
+    sizes, has_set = said.plausible.sum(axis=1), ~np.isnan(said.cutoff) & ~said.unknown
+    return {
+        "label": np.where(said.unknown, "unknown", names[order[:, 0]]),
+        "probability": np.where(said.unknown, np.nan, said.probabilities.max(axis=1)),
+        "probabilities": as_maps(classes, said.probabilities),
+        "label_set": [
+            names[ranked[:size]].tolist() if wanted else None
+            for ranked, size, wanted in zip(order, sizes, has_set, strict=True)
+        ],
+        "novelty": said.novelty,
+    }
+
+
+def _attended(
+    unit_ids: np.ndarray, weights: np.ndarray, starts: np.ndarray, duration: float
+) -> dict[str, Any]:
+    best = np.argsort(-weights, kind="stable")[:, :, :ATTENDED_SNIPPETS]
+    unit, head, rank = np.nonzero(~np.isnan(np.take_along_axis(weights, best, axis=2)))
+    snippet = best[unit, head, rank]
+    return {
+        "unit_id": unit_ids[unit],
+        "head": head,
+        "start_time": starts[snippet],
+        "stop_time": starts[snippet] + duration,
+        "attention": weights[unit, head, snippet],
+        "spread": spread(weights)[unit, head],
+    }

@@ -18,7 +18,7 @@ class Dropout(nn.Module):
         if not self.training or not self.rate:
             return values
         kept = torch.rand(values.shape, generator=self.generator) >= self.rate
-        return values * kept / (1 - self.rate)
+        return values * kept.to(values.device) / (1 - self.rate)
 
 
 class AttentionPool(nn.Module):
@@ -49,6 +49,17 @@ class AttentionPool(nn.Module):
         return torch.einsum("uhi,hoi->uho", pooled, by_head).flatten(1) + self.values.bias
 
 
+class MeanPool(nn.Module):
+    """The ablation: one head that weighs all of a unit's snippets alike."""
+
+    def attention(self, encoded: Tensor, present: Tensor | None = None) -> Tensor:
+        weights = torch.ones_like(encoded[:, :, 0]) if present is None else present.to(encoded)
+        return (weights / weights.sum(dim=1, keepdim=True))[:, None]
+
+    def forward(self, encoded: Tensor, present: Tensor | None = None) -> Tensor:
+        return (self.attention(encoded, present) @ encoded)[:, 0]
+
+
 class LolcatNetwork(nn.Module):
     """An encoder shared by all snippets, attention over them, and a classifier."""
 
@@ -61,6 +72,8 @@ class LolcatNetwork(nn.Module):
         heads: int,
         head_size: int,
         dropout: float = 0.0,
+        attention: bool = True,
+        he: bool = False,
         generator: torch.Generator | None = None,
     ) -> None:
         super().__init__()
@@ -70,9 +83,9 @@ class LolcatNetwork(nn.Module):
             layers += [nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs)]
             layers += [nn.ReLU(inplace=True), Dropout(dropout, generator)]
         self.encoder = nn.Sequential(*layers, nn.Linear(inner[-1], width))
-        self.pool = AttentionPool(width, heads, head_size)
+        self.pool = AttentionPool(width, heads, head_size) if attention else MeanPool()
         self.classifier = nn.Sequential(
-            nn.Linear(heads * head_size, width),
+            nn.Linear(heads * head_size if attention else width, width),
             nn.ReLU(),
             Dropout(dropout, generator),
             nn.Linear(width, n_classes),
@@ -82,14 +95,18 @@ class LolcatNetwork(nn.Module):
                 for parameter in layer.parameters():
                     bound = layer.in_features**-0.5
                     nn.init.uniform_(parameter, -bound, bound, generator=generator)
+                if he:
+                    nn.init.kaiming_uniform_(layer.weight, generator=generator)
 
-    def encode(self, snippets: Tensor) -> Tensor:
+    def encode(self, snippets: Tensor, present: Tensor | None = None) -> Tensor:
+        if present is not None and self.training:  # Batch normalisation must not see the rest.
+            rows = self.encoder(snippets[present])
+            return rows.new_zeros(*present.shape, rows.shape[1]).index_put((present,), rows)
         return self.encoder(snippets.flatten(0, 1)).unflatten(0, snippets.shape[:2])
 
     def forward(self, snippets: Tensor, present: Tensor | None = None) -> Tensor:
         """Return logits for standardised histograms (unit, snippet, bin).
 
-        `present` marks the snippets that are not padding. Use it only in evaluation, where
-        batch normalisation ignores the rest of the batch.
+        `present` marks the snippets that are neither padding nor dropped.
         """
-        return self.classifier(self.pool(self.encode(snippets), present))
+        return self.classifier(self.pool(self.encode(snippets, present), present))

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from spikelake.models.celltype import Logreg, Lolcat
-from spikelake.models.celltype.network import LolcatNetwork
+from spikelake.models.celltype.estimators.network import LolcatNetwork
 from spikelake.steps.execution import run_all
 
 

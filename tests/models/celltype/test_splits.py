@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spikelake import SpikelakeError
-from spikelake.models.celltype.splits import choose_grouping, make_splits
+from spikelake.models.celltype.scoring.splits import choose_grouping, make_splits
 
 
 def units(subjects, sessions, cells=None):

@@ -1,6 +1,5 @@
 """The baseline: multinomial logistic regression on a unit's summary statistics."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from spikelake.models.celltype.estimator import Classifier, Validation, balanced_accuracy
+from spikelake.models.celltype.estimators.base import Classifier, Validation, balanced_accuracy
 
 STRENGTHS = (1.0, 0.1, 10.0, 0.01, 100.0)  # The first wins a tie.
 
@@ -64,10 +63,3 @@ class Logreg(Classifier):
         filled = np.where(np.isnan(values), fitted["fill"], values)
         standard = (filled - fitted["mean"]) / fitted["scale"]
         return softmax(standard @ fitted["slopes"].T + fitted["intercepts"], axis=1)
-
-    def weights(self) -> dict[str, np.ndarray]:
-        return self.weights_
-
-    def restore(self, classes: Any, weights: Mapping[str, np.ndarray]) -> Self:
-        self.classes_, self.weights_ = np.asarray(classes), dict(weights)
-        return self

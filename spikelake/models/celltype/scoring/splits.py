@@ -51,6 +51,21 @@ def choose_grouping(units: pd.DataFrame, level: Level | None = None) -> Grouping
     return Grouping(None, groups, reason)
 
 
+def label_grouping(units: pd.DataFrame) -> Grouping:
+    """Return the level at which labels were given: the coarsest whose groups have one each."""
+    for level in LEVELS:
+        groups = _groups(units, level)
+        if units["label"].groupby(groups).nunique().max() == 1:
+            break
+    return Grouping(level, groups)
+
+
+def permuted(labels: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Shuffle labels among whole groups."""
+    _, firsts, owners = np.unique(groups, return_index=True, return_inverse=True)
+    return rng.permutation(labels[firsts])[owners]
+
+
 def _groups(units: pd.DataFrame, level: Level) -> np.ndarray:
     session = "session " + units["session_id"]
     subject = ("subject " + units["subject_id"].astype("str")).fillna(session)
@@ -73,7 +88,7 @@ def make_splits(
     for index in range(count or n_folds):
         repeat, tested = divmod(index, n_folds)
         if tested == 0:
-            folds = _deal(targets, groups, n_folds, np.random.default_rng([seed, repeat]))
+            folds = deal(targets, groups, n_folds, np.random.default_rng([seed, repeat]))
         test, validation = folds == tested, folds == (tested + 1) % n_folds
         if set(targets[~test & ~validation]) != set(targets):
             validation[:] = False  # Learning every class matters more than tuning.
@@ -82,7 +97,7 @@ def make_splits(
     return splits
 
 
-def _deal(
+def deal(
     targets: np.ndarray, groups: np.ndarray, n_folds: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Give each group to the fold that has least of its classes.

@@ -1,7 +1,7 @@
 """What every cell-type classifier offers, beyond scikit-learn's own conventions."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -11,10 +11,42 @@ from spikelake.errors import InputError
 Validation = tuple[Any, Any]
 
 
+class Assessment(NamedTuple):
+    """What a classifier says of each unit. One that does not measure its doubt gives NaN.
+
+    Attributes
+    ----------
+    cutoff
+        The least probability of a plausible label.
+    novelty
+        The distance from the training units, over the most at which a label is given.
+    """
+
+    probabilities: np.ndarray
+    cutoff: np.ndarray
+    novelty: np.ndarray
+
+    @classmethod
+    def mean(cls, parts: Sequence["Assessment"]) -> "Assessment":
+        return cls(*(np.mean(field, axis=0) for field in zip(*parts, strict=True)))
+
+    @property
+    def plausible(self) -> np.ndarray:
+        """Whether each class is in each unit's label set. The most probable always is."""
+        best = self.probabilities.max(axis=1)
+        return self.probabilities >= np.fmin(self.cutoff, best)[:, None]
+
+    @property
+    def unknown(self) -> np.ndarray:
+        return self.novelty > 1
+
+
 class Classifier(ClassifierMixin, BaseEstimator):
     """A scikit-learn classifier that is saved as plain arrays, never as a pickle."""
 
     classes_: np.ndarray
+    weights_: dict[str, np.ndarray]
+    deals_own_folds: ClassVar[bool] = False  # If so, `fit` takes `groups` for `validation`.
 
     def fit(self, X: Any, y: Any, *, validation: Validation | None = None) -> Self:
         """Train on `X` and `y`. `validation` is another such pair, used only to choose."""
@@ -26,15 +58,21 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def weights(self) -> dict[str, np.ndarray]:
         """Return all that was learned, except `classes_`."""
-        raise NotImplementedError
+        return self.weights_
 
     def restore(self, classes: Any, weights: Mapping[str, np.ndarray]) -> Self:
         """Become the fitted model that gave these `weights`."""
-        raise NotImplementedError
+        self.classes_, self.weights_ = np.asarray(classes), dict(weights)
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each unit's most probable class."""
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def assess(self, X: Any) -> Assessment:
+        """Return probabilities, with whatever else the classifier knows of its doubt."""
+        probabilities = self.predict_proba(X)
+        return Assessment(probabilities, *np.full((2, len(probabilities)), np.nan))
 
     def _learn_classes(self, y: Any) -> np.ndarray:
         self.classes_, targets = np.unique(np.asarray(y), return_inverse=True)
@@ -50,4 +88,5 @@ def balanced_accuracy(predicted: np.ndarray, y: Any) -> float:
     0.5
     """
     y = np.asarray(y)
-    return float(np.mean([np.mean(predicted[y == label] == label) for label in np.unique(y)]))
+    targets = np.searchsorted(np.unique(y), y)
+    return float(np.mean(np.bincount(targets, predicted == y) / np.bincount(targets)))

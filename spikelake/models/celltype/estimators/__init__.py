@@ -1,0 +1,1 @@
+"""The classifiers. They take arrays, and know nothing of a lake."""

@@ -1,0 +1,66 @@
+"""Small networks that train side by side, as batched products, each on units of its own."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, gelu
+
+from spikelake.models.celltype.estimators.runtime import one_cycle, one_thread
+from spikelake.models.celltype.estimators.sampling import balanced_draws
+
+LEARNING_RATE, WEIGHT_DECAY, BATCH_SIZE = 0.01, 0.1, 128
+LAYERS = ("hidden", "hidden_bias", "output", "output_bias")
+
+
+def _forward(layers: Sequence[Tensor], inputs: Tensor) -> tuple[Tensor, Tensor]:
+    hidden = gelu(inputs @ layers[0] + layers[1])
+    return hidden, hidden @ layers[2] + layers[3]
+
+
+@one_thread()
+def respond(weights: Mapping[str, np.ndarray], inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the hidden layers (network, unit, width) and the logits (network, unit, class)."""
+    layers = [torch.tensor(weights[name]).double() for name in LAYERS]
+    hidden, logits = _forward(layers, torch.tensor(inputs).double())
+    return hidden.numpy(), logits.numpy()
+
+
+@one_thread()
+def train(
+    batch: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    targets: np.ndarray,
+    subsets: Sequence[np.ndarray],
+    *,
+    width: int,
+    steps: int,
+    rng: np.random.Generator,
+) -> dict[str, np.ndarray]:
+    """Train a network on each subset of the units, drawing classes equally often.
+
+    `batch` gives the inputs of some units (network, unit), and the SD of the noise to add to each.
+    """
+    generator = torch.Generator().manual_seed(int(rng.integers(2**31)))
+    n_inputs, n_classes = batch(subsets[0][None, :1])[0].shape[2], targets.max() + 1
+    layers = [
+        torch.empty(len(subsets), rows, outputs)
+        .uniform_(-(inputs**-0.5), inputs**-0.5, generator=generator)
+        .requires_grad_()
+        for inputs, outputs in ((n_inputs, width), (width, n_classes))
+        for rows in (inputs, 1)
+    ]
+    optimiser = torch.optim.AdamW(layers, weight_decay=WEIGHT_DECAY, fused=True)
+    draws = [balanced_draws(targets[own], min(BATCH_SIZE, len(targets)), rng) for own in subsets]
+    for share in one_cycle(steps).tolist():
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * share
+        units = np.array([own[next(drawn)] for own, drawn in zip(subsets, draws, strict=True)])
+        values, noise = map(torch.from_numpy, batch(units))
+        # The networks see different units, so they can share the costly random numbers.
+        _, logits = _forward(
+            layers, values.addcmul(noise, torch.randn(values.shape[1:], generator=generator))
+        )
+        optimiser.zero_grad()
+        cross_entropy(logits.flatten(0, 1), torch.from_numpy(targets[units.ravel()])).backward()
+        optimiser.step()
+    return {name: layer.detach().numpy() for name, layer in zip(LAYERS, layers, strict=True)}

@@ -1,0 +1,1 @@
+"""Holding units out, and saying how well a classifier does on them."""
