@@ -69,7 +69,7 @@ def attended_snippets(spike_times: np.ndarray, snippets: pd.DataFrame, *, ax: Ax
         times = spike_times[slice(*np.searchsorted(spike_times, [start, stop]))] - start
         colour = COLOURS[int(head) % len(COLOURS)]
         _ticks(times, np.full(len(times), row), len(snippets), colour, ax)
-    labels = [f"{s.head}: {s.start_time:.0f} s, {s.attention:.0%}" for s in snippets.itertuples()]
+    labels = [f"{s.head}: {s.start_time:.0f} s, {s.attention:.1%}" for s in snippets.itertuples()]
     ax.set_yticks(range(len(labels)), labels, fontsize="small")
     ax.set(xlabel="Time in the snippet (s)", ylabel="Head: start, weight")
     length = (snippets["stop_time"] - snippets["start_time"]).max()
@@ -85,7 +85,9 @@ def psth(rates: xr.DataArray, title: str = "", *, ax: Axes) -> None:
     ax.set(xlabel=ONSET, ylabel="Rate (Hz)", ylim=(0, None))
     if len(lines) > 1:
         names = [_short(plain(name)) for name in rates["condition"].to_numpy()]
-        ax.legend(lines, names, title=plain(title), fontsize="small", title_fontsize="small")
+        ax.set_ylim(0, (1.4 if len(lines) == 2 else 1.6) * ax.get_ylim()[1])  # Room for the legend.
+        small: dict = {"fontsize": "small", "title_fontsize": "small", "handlelength": 1}
+        ax.legend(lines, names, title=plain(title), loc="upper center", ncols=2, **small)
 
 
 def tuning(rates: pd.DataFrame, *, ax: Axes) -> None:
@@ -95,7 +97,7 @@ def tuning(rates: pd.DataFrame, *, ax: Axes) -> None:
     ordered = pd.to_numeric(rates.index, errors="coerce").notna()  # Blanks stay off the line.
     ax.plot(places[ordered], rates["mean"][ordered], color=COLOURS[0], linewidth=1.3)
     names, every = [_short(plain(name)) for name in rates.index], -(-len(rates) // MOST_TICKS)
-    slant = 45 if sum(map(len, names[::every])) > 18 else 0
+    slant = 45 if sum(map(len, names[::every])) > 22 else 0
     ax.set_xticks(places[::every], names[::every], rotation=slant)
     ax.set(xlabel=plain(rates.index.name), ylabel="Rate (Hz), mean ± SEM", ylim=(0, None))
     ax.set_xlim(-0.5, len(rates) - 0.5)

@@ -52,4 +52,4 @@ def test_attended_snippets_are_in_order_of_weight(ax):
     )
     plots.unit.attended_snippets(np.array([1.0, 4.0, 8.0]), snippets, ax=ax)
     assert drawn(ax) == [(1, 1), (2, 0)]
-    assert ax.get_yticklabels()[0].get_text() == "0: 6 s, 60%"
+    assert ax.get_yticklabels()[0].get_text() == "0: 6 s, 60.0%"

@@ -8,7 +8,9 @@ from subprocess import PIPE
 
 import httpx
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import spikelake
 from spikelake import Session
@@ -16,6 +18,8 @@ from spikelake.catalog.log import Catalog
 from spikelake.display import lake_html, session_html
 from spikelake.errors import InputError
 from spikelake.web.access import Access
+from spikelake.web.edition import Editions
+from spikelake.web.pages.unit_figures import panels
 from spikelake.web.report import write_report
 from spikelake.web.server import Server
 from tests.models.population.manual import run_examples
@@ -90,12 +94,41 @@ def nearest(points, unit_id):
     return points.index[np.argsort(distances)][1:9].tolist()
 
 
+def test_a_unit_that_lolcat_saw_has_its_snippets_and_neighbours_by_embedding(site, shown_lake):
+    vectors = shown_lake.sql("FROM unit_embeddings").set_index("unit_id")["embedding"]
+    page = assert_shown_with_figures(site, "/unit", id="sim/day3/1")
+    assert unit_links(page) == nearest(vectors.apply(pd.Series), "sim/day3/1")
+    assert "Snippets that lolcat attended to" in page
+
+
+def test_a_classifier_shows_its_card_and_calibration(site, shown_lake):
+    page = assert_shown_with_figures(site, "/model", name="logreg")
+    low = "SELECT low FROM model_cards WHERE model = 'logreg' AND metric = 'balanced_accuracy'"
+    assert f"{value(shown_lake, low):.3f} to " in page
+    assert "figure=calibration" in page
+
+
 def test_similar_units_are_the_nearest_of_their_modality_by_statistics(site, shown_lake):
     stats = shown_lake.features(["firing_rate", "isi_median", "cv", "cv2", "lv"]).dropna()
     stats[["firing_rate", "isi_median"]] = np.log(stats[["firing_rate", "isi_median"]])
     scores = ((stats - stats.mean()) / stats.std()).filter(regex="^(visual|odd)/", axis=0)
     found = unit_links(site.get("/unit?id=visual/visual/0").text)
     assert found == nearest(scores, "visual/visual/0")
+
+
+def test_a_units_figures_show_the_values_of_its_stored_features(shown_lake):
+    def drawn(name):
+        found[name].draw(ax=(ax := Figure().subplots()))
+        return ax
+
+    # This unit is not its session's first, and has a gap of its own in its observed time.
+    found, _ = panels(Editions(shown_lake).current(), "visual/visual/1", "", "")
+    stored = shown_lake.array("autocorrelogram", "visual/visual")[1]
+    np.testing.assert_allclose(drawn("autocorrelogram").patches[0].get_data()[0][100:], stored)
+    tuning = drawn("tuning")
+    best = tuning.get_xticklabels()[tuning.lines[0].get_ydata().argmax()].get_text()
+    preferred = "SELECT pref_direction FROM tuning WHERE unit_id = 'visual/visual/1'"
+    assert float(best) == value(shown_lake, preferred) == 90
 
 
 def test_silent_unobserved_calcium_and_binned_units_have_pages(lake):

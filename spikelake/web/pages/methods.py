@@ -28,8 +28,14 @@ DESCRIPTIONS: dict[str, tuple[str, list[str]]] = {
         [SCHNEIDER],
     ),
     "mlp": (
-        "Units were classified by a multilayer perceptron, a baseline of Schneider et al. (2023).",
+        "Units were classified by a multilayer perceptron on one histogram of all their "
+        "intervals, a baseline of Schneider et al. (2023).",
         [SCHNEIDER],
+    ),
+    "celltype": (
+        "Units were classified by spikelake's own classifier, a set of small networks on "
+        "descriptors of each unit, which also gives plausible labels and may answer unknown.",
+        [],
     ),
     "lolcat": (
         "Units were classified by LOLCAT (Schneider et al., 2023), a network that encodes the "

@@ -27,14 +27,10 @@ TABLES = {
                    format('{{:.3f}} to {{:.3f}}', low, high) AS "95% interval", meaning
             FROM model_cards WHERE model = {name} AND label IS NULL""",
         "Classes": """
-            SELECT known.label AS class, count(*) AS "labelled units",
-                   any_value(subjects) AS subjects,
-                   avg((known.label = predictions.label)::INT) FILTER (held_out) AS "held-out recall"
-            FROM model_units AS known LEFT JOIN predictions USING (model, unit_id)
-            LEFT JOIN (
-                SELECT model, label, count(subject_id) AS subjects FROM model_counts GROUP BY ALL
-            ) AS counts ON (counts.model, counts.label) = (known.model, known.label)
-            WHERE known.model = {name} GROUP BY ALL ORDER BY 1""",
+            SELECT label AS class, sum(n_units)::BIGINT AS "labelled units",
+                   count(subject_id) AS subjects, any_value(value) AS "held-out recall"
+            FROM model_counts LEFT JOIN (FROM model_cards WHERE metric = 'recall') USING (model, label)
+            WHERE model = {name} GROUP BY ALL ORDER BY 1""",
         "Spread over splits": """
             SELECT replace(metric, '_', ' ') AS metric, stimulus, count(*) AS splits, avg(value) AS mean,
                    stddev(value) AS "SD", min(value) AS lowest, max(value) AS highest

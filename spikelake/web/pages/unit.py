@@ -19,7 +19,7 @@ def page(edition: Edition, unit_id: str, stimulus: str = "", by: str = "") -> di
         SELECT model, p.scheme, label, probability, probabilities, held_out, label_set,
                balanced_accuracy, chance, split_by, unscored_reason,
                model IN (SELECT model FROM serving_models) AS serves
-        FROM predictions AS p JOIN models USING (model) {this} ORDER BY p.scheme, model""")
+        FROM predictions AS p JOIN models USING (model) {this} ORDER BY p.scheme, serves DESC, model""")
     panels, trials = unit_figures.panels(edition, unit_id, stimulus, by)
     return {
         "unit": row,
