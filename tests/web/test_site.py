@@ -254,3 +254,13 @@ def test_a_report_on_the_whole_lake_describes_the_version_that_is_asked_for(show
     text = (tmp_path / "then.html").read_text(encoding="utf-8")
     assert "Cell types by area and layer" in text
     assert text.count("<h2>Methods</h2>") == 1  # The other models came later.
+
+
+def test_a_lake_on_s3_is_served_and_guarded_alike(bucket):
+    lake = spikelake.open(bucket)
+    lake.add(planted_session(0), dataset="far")
+    with serving(lake) as client:
+        assert len(unit_links(client.get("/units").text)) == 8
+        assert client.get("/unit.png?id=far/day0/1&figure=psd").status_code == 200
+        assert len(ask(client, "FROM units").json()["rows"]) == 8
+        assert ask(client, "DROP VIEW units").status_code == 400
