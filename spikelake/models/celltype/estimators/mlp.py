@@ -137,7 +137,7 @@ class Mlp(Classifier):
         )
         scaled = (counts[drawn] - centre) / scale
         for _ in range(self.epochs):  # `fit` would stop early, or warn that it had not.
-            model.partial_fit(scaled, targets[drawn], classes)
+            model.partial_fit(scaled, targets[drawn], classes=classes)
         return {
             "centre": centre,
             "scale": scale,

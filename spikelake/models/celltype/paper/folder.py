@@ -1,0 +1,38 @@
+"""A folder of tables and figures for a person to read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from spikelake.sources.exports.files import inert
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Writes `name.csv` and `name.png`. Figures of a simulation say so."""
+
+    path: Path
+    modality: str
+
+    def __post_init__(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+
+    def titled(self, title: str) -> str:
+        return f"{title} (simulated data)" if self.modality == "simulation" else title
+
+    def table(self, name: str, table: pd.DataFrame) -> None:
+        safe = table.map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
+        safe.to_csv(self.path / f"{name}.csv", index=False)
+
+    def figure(
+        self, name: str, title: str, draw: Callable[..., None], *data: Any, **options: Any
+    ) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(7, 5), layout="constrained")
+        draw(*data, ax=figure.subplots(), **options)
+        figure.suptitle(self.titled(title))
+        figure.savefig(self.path / f"{name}.png", dpi=150)

@@ -1,0 +1,18 @@
+from contextlib import nullcontext
+
+import pytest
+
+import spikelake.cli.celltype  # noqa: F401 (adds its commands)
+from spikelake.cli import main
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command on a lake, and return what it printed."""
+
+    def run(lake, *arguments, fails=False):
+        with pytest.raises(SystemExit) if fails else nullcontext():
+            main([*map(str, arguments), "--lake", lake.path])
+        return "".join(capsys.readouterr())
+
+    return run
