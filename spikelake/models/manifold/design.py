@@ -1,5 +1,6 @@
 """Which tensors a set of sessions gives: their stimuli, conditions and windows."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -20,18 +21,23 @@ LONGEST_FLASH = 0.3
 LONGEST_BASELINE = 0.25
 FLASH_MARGIN = 0.05
 SPACING_TOLERANCE = 0.15
+RELATIVE_TOLERANCE = 0.05
+FRAME_JITTER = 0.02  # Trial lengths may differ by a frame of a 60 Hz display.
 
 
 @dataclass(frozen=True)
 class Layout:
     """One tensor. `circular`, `frequency` and `phase` name trial columns.
 
-    Of several phases, each unit's preferred one is used.
+    Of several phases, each unit's preferred one is used. `period` is the whole circle in the
+    units of `circular`, and `length` is the median trial's, in seconds.
     """
 
     stimulus: str
     circular: str
     n_directions: int
+    period: float
+    length: float
     frequency: str | None
     frequencies: tuple[float, ...]
     phase: str | None
@@ -48,6 +54,21 @@ class Layout:
             n: getattr(self, n) for n in ("stimulus", "start", "stop", "bin_size", "smoothing")
         }
         return find_feature("psth").step({**window, "by": list(filter(None, by))})
+
+    def has_length(self, length: float) -> bool:
+        return math.isclose(length, self.length, rel_tol=RELATIVE_TOLERANCE, abs_tol=FRAME_JITTER)
+
+    def has_period(self, period: float) -> bool:
+        return math.isclose(period, self.period, rel_tol=RELATIVE_TOLERANCE)
+
+    def admits(self, other: "Layout") -> bool:
+        """Say whether the two are one stimulus set, but for jitter."""
+        exact = ("stimulus", "circular", "n_directions", "frequency", "frequencies", "phase")
+        return (
+            all(getattr(self, name) == getattr(other, name) for name in exact)
+            and self.has_length(other.length)
+            and self.has_period(other.period)
+        )
 
     def __str__(self) -> str:
         levels = f" at {self.frequency} {some(self.frequencies)}" if self.frequency else ""
@@ -98,19 +119,36 @@ def choose_design(sessions: Iterable[tuple[Session, int]], p: ManifoldParameters
             f"No session has a stimulus for a manifold: {some(sorted(reasons), 3)}. It needs trials "
             "with a direction or orientation, or another column named by --set circular=."
         )
-    [((layouts, tested, baseline), _)] = votes.most_common(1)
+
+    def support(layouts: tuple[Layout, ...]) -> int:
+        return sum(
+            n_units
+            for (others, _, _), n_units in votes.items()
+            if len(others) == len(layouts) and all(map(Layout.admits, layouts, others))
+        )
+
+    layouts, tested, baseline = max(votes, key=lambda own: (support(own[0]), votes[own]))
     tuning = {"stimulus": p.stimulus}
     test = {**tuning, "test": p.test, "window": baseline} if tested and p.test != "none" else None
     return Design(layouts, test, tested, tuning)
 
 
-def check_spacing(angles: np.ndarray, column: str) -> None:
-    """Refuse sorted values that rotating by one place would not map onto one another."""
+def trial_lengths(session: Session) -> dict[str, float]:
+    """Return the median length of each stimulus's valid trials."""
+    try:
+        return {own.name: own.stop for own in stimuli(session, TrialParameters())}
+    except NotApplicable:
+        return {}
+
+
+def period_of(angles: np.ndarray, column: str) -> float:
+    """Return the circle that sorted values divide evenly, so that a rotation maps them onto it."""
     gaps = np.diff(angles)
     if column in ANGLES:
         gaps = np.append(gaps, (360 if gaps.sum() >= 180 else 180) - gaps.sum())
     if np.ptp(gaps) > SPACING_TOLERANCE * gaps.mean():
         raise NotApplicable(f"its values of {column} are not evenly spaced around the circle")
+    return round(float(gaps.mean() * len(angles)), 6)
 
 
 def levels(values: Any) -> np.ndarray:
@@ -153,7 +191,7 @@ def _layout(
     angles = levels(numbers(trials, circular))
     if len(angles) < FEWEST_ANGLES:
         raise NotApplicable(f"no trials with three or more numbers in {circular}")
-    check_spacing(angles, circular)
+    period = period_of(angles, circular)
     if p.frequency and not _varies(stimulus, p.frequency):
         raise NotApplicable(f"no trials with two or more numbers in {p.frequency}")
     frequency = p.frequency or (usual if _varies(stimulus, usual) else None)
@@ -168,6 +206,8 @@ def _layout(
         stimulus.name,
         circular,
         len(angles),
+        period,
+        stimulus.stop,
         frequency,
         tuple(levels(numbers(trials, frequency)).tolist()) if frequency else (),
         "phase" if phased else None,

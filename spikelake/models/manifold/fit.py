@@ -11,7 +11,7 @@ from spikelake.catalog.sessions import read_session
 from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
 from spikelake.errors import InputError, LakeError, counted, some
 from spikelake.models.manifold.building import build
-from spikelake.models.manifold.design import Design, choose_design
+from spikelake.models.manifold.design import Design, choose_design, trial_lengths
 from spikelake.models.manifold.parameters import FEWEST_UNITS, ManifoldParameters
 from spikelake.models.manifold.stored import (
     ALL,
@@ -24,6 +24,7 @@ from spikelake.models.manifold.stored import (
 from spikelake.models.manifold.tensors import Tensors, read_tensors
 from spikelake.models.population.inputs import current_features
 from spikelake.report import Report
+from spikelake.session import Session
 
 DEFAULT_SAMPLE = 500
 MOST_UNITS = 10_000
@@ -37,21 +38,19 @@ def fit_manifolds(
     name, report = draft_fit.slot.name, Report()
     p = ManifoldParameters(**draft_fit.info["parameters"])
     sizes = units["session_id"].value_counts().sort_index()
-    design = choose_design(
-        (
-            (
-                read_session(catalog.storage, snapshot.session(str(session_id)), with_series=False),
-                size,
-            )
-            for session_id, size in sizes.items()
-        ),
-        p,
-    )
+    lengths: dict[str, dict[str, float]] = {}
+
+    def read(session_id: str) -> Session:
+        session = read_session(catalog.storage, snapshot.session(session_id), with_series=False)
+        lengths[session_id] = trial_lengths(session)
+        return session
+
+    design = choose_design(((read(str(own)), size) for own, size in sizes.items()), p)
     if design.responsiveness is None and p.test != "none":
         report.notes.append(f"{name}: only gratings have a test of responsiveness, so none is made")
     features = current_features(catalog, snapshot, design.steps, sizes.index, report)
     report.checked()
-    tensors = read_tensors(catalog.storage, design, units, features)
+    tensors = read_tensors(catalog.storage, design, units, features, lengths)
     rows = _build_all(name, tensors, design, p, report)
     rows["manifolds"] = rows["manifolds"].assign(lake_version=snapshot.version)
 

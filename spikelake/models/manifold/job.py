@@ -18,9 +18,10 @@ from spikelake.report import Report
 from spikelake.steps.step import Step, parse
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
 
-VERSION = 1
+VERSION = 2
 
 
 def step(model: str, settings: Mapping[str, Any]) -> Step:
@@ -85,12 +86,25 @@ def describe(database: Database, snapshot: Snapshot, fit: Output) -> tuple[bool,
         units = stored.chosen_units(database, fit.info["where"], p.by)
         if stored.is_current(snapshot, name, stored.fit_key(snapshot, current, units)):
             key = properties.read_properties(database, snapshot, name, p).key(p)
-            if snapshot.holds(Slot(stored.TESTS, name), key):
-                return False, detail
-            return True, f"{detail}; fit it again to update its statistics alone"
+            if not snapshot.holds(Slot(stored.TESTS, name), key):
+                return True, f"{detail}; fit it again to update its statistics alone"
+            if p.by and stored.stale_placements(
+                snapshot, fit, _placed(database, name, p.by, units)
+            ):
+                return True, f"{detail}; the {p.by} of placed units has changed: predict again"
+            return False, detail
     except SpikelakeError as error:  # Its SQL reads units or a table that have since gone.
         return True, f"{detail}; {error}"
     return True, f"{detail}; its sessions or code have changed: fit it again"
+
+
+def _placed(database: Database, name: str, by: str, fitted: "pd.DataFrame") -> "pd.DataFrame":
+    """Return the units that `predict` placed or excluded, as `chosen_units` gives them."""
+    listed = database.frame(f"""
+        SELECT unit_id FROM (FROM manifold_coordinates UNION ALL BY NAME FROM manifold_excluded)
+        WHERE model = {literal(name)}""")
+    units = stored.chosen_units(database, "true", by)
+    return units[units["unit_id"].isin({*listed["unit_id"]} - {*fitted["unit_id"]})]
 
 
 def figures(catalog: Catalog, name: str) -> Iterator[tuple[str, "Figure"]]:

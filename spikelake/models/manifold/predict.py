@@ -1,23 +1,28 @@
 """Placing new units on a fitted manifold. Each depends only on the fit and its own responses."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from spikelake.catalog.log import Catalog
+from spikelake.catalog.sessions import read_session
 from spikelake.catalog.snapshot import Draft, Output, Snapshot
 from spikelake.catalog.sql import Database
-from spikelake.catalog.tables import read_table
 from spikelake.errors import counted
 from spikelake.models.manifold.building import coordinate_rows, restore_encoder
-from spikelake.models.manifold.design import Design
+from spikelake.models.manifold.design import Design, trial_lengths
 from spikelake.models.manifold.fit import exclusion_note
 from spikelake.models.manifold.stored import (
     ALL,
     PLACED,
     UNITS,
     chosen_units,
+    listed_units,
+    placed_key,
     read_weights,
     session_outputs,
+    stale_placements,
 )
 from spikelake.models.manifold.tensors import Tensors, read_tensors
 from spikelake.models.population.inputs import current_features
@@ -25,23 +30,37 @@ from spikelake.report import Report
 
 
 def place_units(catalog: Catalog, snapshot: Snapshot, fit: Output, where: str | None) -> Report:
-    """Place the units that meet `where` and that the model has no row for."""
+    """Place the units that meet `where` and have no row, and again those whose `by` has changed."""
     name, by, report = fit.slot.name, fit.info["parameters"]["by"], Report()
     database = Database(catalog.storage, snapshot)
-    units = chosen_units(database, where or fit.info["where"], by)
-    new = units[~units["unit_id"].isin(_listed(catalog, snapshot, name, UNITS, PLACED))]
-    if new.empty:
-        report.results.append(f"{name}: every unit is placed or excluded already")
-        return report
+    fitted = listed_units(catalog.storage, snapshot, name, UNITS)
+    earlier = set(listed_units(catalog.storage, snapshot, name, PLACED)["unit_id"])
+    new = set(chosen_units(database, where or fit.info["where"], by)["unit_id"])
+    new -= {*fitted["unit_id"], *earlier}
+    everyone = chosen_units(database, "true", by)
+    report.notes += _misfitted_note(fit, fitted, everyone)
 
     # A session's placed units are one output, so those placed earlier are placed again.
-    everyone = chosen_units(database, "true", by)
-    wanted = everyone["unit_id"].isin({*new["unit_id"], *_listed(catalog, snapshot, name, PLACED)})
+    units = everyone[everyone["unit_id"].isin(new | earlier)]
+    if not (due := stale_placements(snapshot, fit, units)):
+        report.results.append(f"{name}: every unit is placed or excluded already")
+        return report
+    changed = stale_placements(snapshot, fit, units[units["unit_id"].isin(earlier)])
     design = Design.from_json(fit.info["design"])
-    features = current_features(catalog, snapshot, design.steps, new["session_id"], report)
-    units = everyone[wanted & everyone["session_id"].isin(features)]
-    rows = _place(catalog, fit, read_tensors(catalog.storage, design, units, features))
-    outputs = session_outputs(catalog.storage, snapshot, fit, PLACED, rows)
+    features = current_features(catalog, snapshot, design.steps, due, report)
+    lengths = {
+        own: trial_lengths(read_session(catalog.storage, snapshot.session(own), with_series=False))
+        for own in features
+    }
+    units = units[units["session_id"].isin(features)]
+    rows = _place(catalog, fit, read_tensors(catalog.storage, design, units, features, lengths))
+
+    def keyed(output: Output) -> Output:
+        own = units[units["session_id"] == output.slot.session_id]
+        key = placed_key(fit, snapshot.session(output.slot.session_id), own)
+        return replace(output, key=key)
+
+    outputs = list(map(keyed, session_outputs(catalog.storage, snapshot, fit, PLACED, rows)))
 
     def publish(draft: Draft) -> list[str]:
         return [output.slot.session_id for output in outputs if draft.put(output)]
@@ -50,7 +69,10 @@ def place_units(catalog: Catalog, snapshot: Snapshot, fit: Output, where: str | 
     if len(published) < len(outputs):
         report.notes.append(f"{name} or a session was replaced meanwhile. Predict again.")
     placed, excluded = (
-        own[own["unit_id"].isin(new["unit_id"]) & own["session_id"].isin(published)]
+        own[
+            (own["unit_id"].isin(new) | own["session_id"].isin(changed))
+            & own["session_id"].isin(published)
+        ]
         for own in rows.values()
     )
     report.results.append(f"{name}: placed {counted(placed['unit_id'].nunique(), 'unit')}")
@@ -58,11 +80,15 @@ def place_units(catalog: Catalog, snapshot: Snapshot, fit: Output, where: str | 
     return report
 
 
-def _listed(catalog: Catalog, snapshot: Snapshot, name: str, *kinds: str) -> set[str]:
-    records = (
-        r for kind in kinds for own in snapshot.find(kind, name) for r in own.tables.values()
-    )
-    return {unit for r in records for unit in read_table(catalog.storage, r)["unit_id"].to_pylist()}
+def _misfitted_note(fit: Output, fitted: pd.DataFrame, everyone: pd.DataFrame) -> list[str]:
+    """Fitted units shape their manifold, so only a new fit can move them to another."""
+    own = fitted[fitted["manifold"].notna() & (fitted["manifold"] != ALL)].merge(everyone)
+    if not (moved := own.loc[own["manifold"] != own["part"], "unit_id"].nunique()):
+        return []
+    return [
+        f"{fit.slot.name}: the {fit.info['parameters']['by']} of {counted(moved, 'fitted unit')} "
+        "has changed. Fit it again."
+    ]
 
 
 def _place(catalog: Catalog, fit: Output, tensors: Tensors) -> dict[str, pd.DataFrame]:

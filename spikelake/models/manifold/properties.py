@@ -1,6 +1,8 @@
 """The properties of mapped units that statistics and figures read, as SQL."""
 
 import re
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import duckdb
@@ -19,14 +21,18 @@ from spikelake.steps.step import Step
 COMPUTED = ("tuning", "scene_ratio", "receptive_fields", "waveforms")
 JOINED = (*COMPUTED, "responsiveness", "spike_stats")
 COLUMNS = {
-    "tuning": "g_osi, entropy_index, pref_temporal_frequency, pref_spatial_frequency",
-    "scene_ratio": "mean_log_ratio, max_log_ratio",
-    "receptive_fields": "rf_x, rf_y, rf_area",
-    "waveforms": "waveform_class",
+    "tuning": ("g_osi", "entropy_index", "pref_temporal_frequency", "pref_spatial_frequency"),
+    "scene_ratio": ("mean_log_ratio", "max_log_ratio"),
+    "receptive_fields": ("rf_x", "rf_y", "rf_area"),
+    "waveforms": ("waveform_class",),
 }
 SCENE_COLUMNS = """
-    area, layer, pref_spatial_frequency, mean_scene_rate, mean_grating_rate, mean_log_ratio,
-    max_scene_rate, max_grating_rate, max_log_ratio"""
+    units.area, units.layer, tuning.pref_spatial_frequency,
+    scene_ratio.mean_scene_rate, scene_ratio.mean_grating_rate, scene_ratio.mean_log_ratio,
+    scene_ratio.max_scene_rate, scene_ratio.max_grating_rate, scene_ratio.max_log_ratio"""
+UNIT_COLUMNS = """
+    mapped.manifold, mapped.unit_id, units.session_id, sessions.dataset, sessions.modality,
+    mapped.neighbourhood, mapped.dc0, mapped.dc1, mapped.dc2, mapped.dc3, mapped.dc4, mapped.dc5"""
 MOST_LAYERS = 8
 
 
@@ -65,21 +71,25 @@ def read_properties(
     def select(columns: str | None, setting: str = "") -> pd.DataFrame:
         return _select(database, columns, joined, setting) if columns else pd.DataFrame()
 
-    units = select(
-        "manifold, unit_id, session_id, dataset, modality, neighbourhood, COLUMNS('^dc[0-5]$')"
+    # The user's come first, so that a table which they name is blamed on them.
+    more, asked = select(p.columns, "columns"), select(p.groups, "groups")
+    units = select(UNIT_COLUMNS)
+    usual = [f"{table}.{own}" for table in COLUMNS if table in present for own in COLUMNS[table]]
+    columns = select(
+        ", ".join(["mapped.mean_rate", *usual, "units.area, units.layer, classes.cell_class"])
     )
-    usual = [COLUMNS[table] for table in COLUMNS if table in present]
-    columns = select(", ".join(["mean_rate", *usual, "area, layer, cell_class"]))
-    asked = select(p.groups, "groups")
     for group, members in asked.items():
         if not pd.api.types.is_bool_dtype(members):
             raise InputError(f"The group `{group}` is not true or false. Put values in columns.")
-    groups = {**_usual_groups(columns), **asked}
+    groups = _usual_groups(columns)
+    # Asking for a column that is measured anyway does no harm.
+    more = more[[own for own in more if not (own in columns and more[own].equals(columns[own]))]]
+    _refuse_clashes([*columns, *groups, *more, *asked])
     with_scenes = {"tuning", "scene_ratio"} <= present
     return Properties(
         units,
-        _varying(pd.DataFrame({**columns, **select(p.columns, "columns")})),
-        _varying(pd.DataFrame(groups, units.index).astype("Float64").astype(float)),
+        _varying(pd.DataFrame({**columns, **more})),
+        _varying(pd.DataFrame({**groups, **asked}, units.index).astype("Float64").astype(float)),
         select(SCENE_COLUMNS if with_scenes else None),
     )
 
@@ -97,19 +107,37 @@ def _joined(snapshot: Snapshot, name: str, p: ManifoldParameters) -> tuple[str, 
         JOIN units USING (unit_id) JOIN sessions USING (session_id) {" ".join(joins)}
         LEFT JOIN (
             SELECT unit_id, label AS cell_class FROM cell_types WHERE scheme = 'cell_class'
-        ) USING (unit_id)"""
+        ) AS classes USING (unit_id)"""
     return text, set(tables)
 
 
 def _select(database: Database, columns: str, joined: str, setting: str) -> pd.DataFrame:
-    query = f"SELECT {columns}\nFROM {joined} ORDER BY mapped.manifold, mapped.unit_id"
+    """Evaluate expressions, with one row for each unit on each manifold, in that order."""
+    order = "mapped.manifold, mapped.unit_id"
+    query = f"SELECT {order}, {columns}\nFROM {joined} ORDER BY {order}"
     try:
         if len(duckdb.extract_statements(query)) != 1:
             raise InputError("It must be a list of expressions.")
-        return database.frame(query)
+        with database.query(query) as result:
+            assert result is not None
+            names, frame = result.columns[2:], result.df()
+        _refuse_clashes(names)
+        [(expected,)] = database.rows(f"SELECT count(*) FROM {joined}")
+        if len(frame) != expected or frame.iloc[:, :2].duplicated().any():
+            raise InputError("Each expression, and each table named, must give one row a unit.")
+        return frame.iloc[:, 2:].set_axis(names, axis=1)
     except (InputError, duckdb.Error) as error:
         cause = str(error).split("\n\nLINE")[0].replace("\n", " ")
         raise InputError(f"Cannot read the {setting or 'columns'} `{columns}`. {cause}") from None
+
+
+def _refuse_clashes(names: Iterable[Hashable]) -> None:
+    """Columns and groups share one table, where a name is all that tells them apart."""
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(
+                f"`{name}` names more than one column or group. Give yours another name with AS."
+            )
 
 
 def _usual_groups(columns: pd.DataFrame) -> dict[str, pd.Series]:

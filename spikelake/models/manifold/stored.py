@@ -16,6 +16,7 @@ from spikelake.catalog.storage import Storage
 from spikelake.catalog.tables import read_table, write_table
 from spikelake.errors import InputError
 from spikelake.featurestore.feature import find_feature
+from spikelake.hashing import hash_values
 from spikelake.models.manifold.parameters import STATISTICS
 from spikelake.models.population.inputs import NOT_NOISE
 from spikelake.steps.step import Step
@@ -54,6 +55,34 @@ def fit_key(snapshot: Snapshot, step: Step, units: pd.DataFrame) -> str:
 def is_current(snapshot: Snapshot, name: str, key: str) -> bool:
     """The graph needs every session, so it is missing if one was replaced and then restored."""
     return snapshot.holds(Slot("fit", name), key) and snapshot.holds(Slot(GRAPH, name), key)
+
+
+def listed_units(storage: Storage, snapshot: Snapshot, name: str, kind: str) -> pd.DataFrame:
+    """Return the `unit_id` and `manifold` of the `UNITS` or `PLACED` rows, mapped or excluded."""
+    columns = ["unit_id", "manifold"]
+    frames = [
+        read_table(storage, record).select(columns).to_pandas()
+        for output in snapshot.find(kind, name)
+        for record in output.tables.values()
+    ]
+    return pd.concat(frames) if frames else pd.DataFrame(columns=columns, dtype="str")
+
+
+def placed_key(fit: Output, session: Output, units: pd.DataFrame) -> str:
+    """Return the key of a session's placed units, as `chosen_units` gives them."""
+    return hash_values(fit.key, session.key, units[["unit_id", "part"]].to_json(orient="values"))
+
+
+def stale_placements(snapshot: Snapshot, fit: Output, units: pd.DataFrame) -> list[str]:
+    """Return the sessions whose placed units are not these, with these values of `by`."""
+    return [
+        session_id
+        for session_id, own in ((str(s), own) for s, own in units.groupby("session_id"))
+        if not snapshot.holds(
+            Slot(PLACED, fit.slot.name, session_id),
+            placed_key(fit, snapshot.session(session_id), own),
+        )
+    ]
 
 
 def write_rows(

@@ -13,7 +13,7 @@ from spikelake.catalog.storage import Storage
 from spikelake.catalog.tables import read_table
 from spikelake.errors import NotApplicable
 from spikelake.featurestore.stimuli import labels_along
-from spikelake.models.manifold.design import Design, Layout, check_spacing, levels
+from spikelake.models.manifold.design import Design, Layout, levels, period_of
 from spikelake.models.manifold.responses import Responses
 
 
@@ -31,15 +31,23 @@ class Tensors:
 
 
 def read_tensors(
-    storage: Storage, design: Design, units: pd.DataFrame, features: Mapping[str, Sequence[Output]]
+    storage: Storage,
+    design: Design,
+    units: pd.DataFrame,
+    features: Mapping[str, Sequence[Output]],
+    lengths: Mapping[str, Mapping[str, float]],
 ) -> Tensors:
-    """Read units with `unit_id` and `session_id`, given each session's outputs of `design.steps`."""
+    """Read units with `unit_id` and `session_id`.
+
+    For each session, `features` has the outputs of `design.steps`, and `lengths` its `trial_lengths`.
+    """
     units = units.sort_values("unit_id", ignore_index=True)
     reasons = np.full(len(units), None, dtype=object)
     rows, parts = [], []
     times: list[np.ndarray] = []
     for session_id, own in units.groupby("session_id"):
         try:
+            _check_lengths(design, lengths[str(session_id)])
             responses, times, reasons[own.index] = _read_session(
                 storage, design, own["unit_id"].to_numpy(), features[str(session_id)]
             )
@@ -64,6 +72,16 @@ def read_tensors(
     mean_rate = joined[0].rates[..., times[0] > 0].mean(axis=(1, 2, 3))
     kept = units[usable].reset_index(drop=True).assign(mean_rate=mean_rate)
     return Tensors(kept, joined, times, excluded)
+
+
+def _check_lengths(design: Design, lengths: Mapping[str, float]) -> None:
+    for layout in design.layouts:
+        if layout.stimulus not in lengths:
+            raise NotApplicable(f"its session lacks {layout}")
+        if not layout.has_length(length := lengths[layout.stimulus]):
+            raise NotApplicable(
+                f"its trials of {layout.stimulus} last {length:g} s, not {layout.length:g} s"
+            )
 
 
 def _read_session(
@@ -124,7 +142,11 @@ def _arrange(psth: xr.DataArray, layout: Layout, phases: np.ndarray | None) -> n
         or len(shown) != np.prod(shape)
     ):
         raise NotApplicable(f"its session lacks {layout}")
-    check_spacing(values[2], layout.circular)
+    if not layout.has_period(period := period_of(values[2], layout.circular)):
+        raise NotApplicable(
+            f"its values of {layout.circular} in {layout.stimulus} have a period of {period:g}, "
+            f"not {layout.period:g}"
+        )
     grid = shown[np.lexsort(columns[::-1, shown])].reshape(shape)
     # A unit with no preferred phase is silent, so any phase will do.
     wanted = np.nan_to_num(np.zeros(len(psth)) if phases is None else phases)

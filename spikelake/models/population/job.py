@@ -1,8 +1,8 @@
 """Population modes as a model job. Only units of one session are simultaneous, so each session
 has its own modes; the fit itself holds the settings."""
 
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,7 @@ from spikelake.steps.step import Step, parse
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-VERSION = 1
+VERSION = 2
 TENSOR_BIN_SIZE = 0.05
 Populations = dict[str, list[str]]
 """The chosen units of each session."""
@@ -40,19 +40,42 @@ def fit(
     refuse_labels(step.name, labels)
     snapshot = catalog.snapshot()
     populations = _populations(Database(catalog.storage, snapshot), where)
-    return _update(catalog, snapshot, _fit_output(step, name, where), populations, added=False)
+    return _update(catalog, snapshot, _fit_output(step, name, where), populations)
 
 
 def predict(catalog: Catalog, name: str, *, where: str | None) -> Report:
-    """Give more sessions their own modes, with a fit's settings. Those it has stay as they are."""
+    """Give more sessions their own modes, with a fit's settings.
+
+    A session keeps its modes for as long as the condition that chose its units gives the same ones.
+    """
     snapshot = catalog.snapshot()
     fitted = snapshot.fit(name)
     if _current(fitted).key != fitted.key:
         raise InputError(f"{name} was fitted by another release. Fit it again.")
     database = Database(catalog.storage, snapshot)
-    populations = _populations(database, where or fitted.info["where"])
-    new = {s: ids for s, ids in populations.items() if not snapshot.get(_slot(fitted, s))}
-    return _update(catalog, snapshot, fitted, new, added=True)
+    where = where or fitted.info["where"]
+    asked, outdated = _populations(database, where), _outdated(database, snapshot, fitted)
+    populations = {session_id: ids for session_id, ids in outdated.items() if ids}
+    conditions = {s: snapshot.outputs[_slot(fitted, s)].info["where"] for s in populations}
+    kept = []
+    for session_id, ids in asked.items():
+        done = snapshot.get(_slot(fitted, session_id))
+        if done is None or session_id in outdated:
+            populations[session_id], conditions[session_id] = ids, where
+        elif done.key != _key(fitted, snapshot.session(session_id), ids):
+            kept.append(session_id)
+    gone = [session_id for session_id in outdated if session_id not in populations]
+
+    report = Report()
+    if populations or gone or not kept:
+        report = _update(catalog, snapshot, fitted, populations, conditions, gone)
+    if kept:
+        report.results.append(f"{name}: left {counted(len(kept), 'session')} unchanged")
+        report.notes.append(
+            f"{name} already has modes from other units in {some(kept, 3)}. To analyse these "
+            "units, fit it again with this --where, or fit another model with --as."
+        )
+    return report
 
 
 def describe(database: Database, snapshot: Snapshot, fit: Output) -> tuple[bool, str]:
@@ -63,7 +86,10 @@ def describe(database: Database, snapshot: Snapshot, fit: Output) -> tuple[bool,
     except SpikelakeError:  # No unit meets its condition, or that reads a table that has gone.
         return True, f"{detail}; its units have gone"
     due = len(_stale(snapshot, _current(fit), populations)) + len(_unwanted(done, populations))
-    return due > 0, detail + (f"; {counted(due, 'session')} to fit" if due else "")
+    outdated = len(_outdated(database, snapshot, fit))
+    for count, verb in ((due, "fit"), (outdated, "predict again")):
+        detail += f"; {counted(count, 'session')} to {verb}" if count else ""
+    return due + outdated > 0, detail
 
 
 def figures(catalog: Catalog, name: str) -> Iterator[tuple[str, "Figure"]]:
@@ -104,9 +130,13 @@ def _current(fitted: Output) -> Output:
 
 
 def _populations(database: Database, where: str | None) -> Populations:
-    units = database.units(where or NOT_NOISE, "session_id, unit_id")
-    if units.empty:
+    if not (populations := _by_session(database, where)):
         raise InputError(f"No unit meets `{where or NOT_NOISE}`.")
+    return populations
+
+
+def _by_session(database: Database, where: str | None) -> Populations:
+    units = database.units(where or NOT_NOISE, "session_id, unit_id")
     return {str(session): own["unit_id"].tolist() for session, own in units.groupby("session_id")}
 
 
@@ -133,15 +163,41 @@ def _unwanted(done: list[Output], populations: Populations) -> list[Output]:
     return [own for own in done if own.slot.session_id not in populations and not own.info["added"]]
 
 
+def _outdated(database: Database, snapshot: Snapshot, fitted: Output) -> Populations:
+    """Return the predicted sessions whose condition now gives other units, or none."""
+
+    @cache
+    def chosen(where: str | None) -> Populations | None:
+        try:
+            return _by_session(database, where)
+        except SpikelakeError:  # It reads a table that has gone, so the modes cannot be judged.
+            return None
+
+    found = {}
+    for output in snapshot.find("population", fitted.slot.name):
+        if output.info["added"] and (populations := chosen(output.info.get("where"))) is not None:
+            session_id = output.slot.session_id
+            ids = populations.get(session_id, [])
+            if output.key != _key(fitted, snapshot.session(session_id), ids):
+                found[session_id] = ids
+    return found
+
+
 def _update(
-    catalog: Catalog, snapshot: Snapshot, fitted: Output, populations: Populations, *, added: bool
+    catalog: Catalog,
+    snapshot: Snapshot,
+    fitted: Output,
+    populations: Populations,
+    conditions: Mapping[str, str | None] | None = None,
+    gone: Sequence[str] = (),
 ) -> Report:
+    """Analyse what is stale, or for `predict` every session given, which has a condition each."""
     from spikelake.models.population.results import SessionAnalysis
 
-    name, report = fitted.slot.name, Report()
-    parameters, stale = (
-        PcaParameters(**fitted.info["parameters"]),
-        _stale(snapshot, fitted, populations),
+    name, report, added = fitted.slot.name, Report(), conditions is not None
+    parameters = PcaParameters(**fitted.info["parameters"])
+    stale = (
+        list(map(snapshot.session, populations)) if added else _stale(snapshot, fitted, populations)
     )
     steps = _feature_steps(parameters)
     features = current_features(
@@ -159,7 +215,12 @@ def _update(
             analysis.write_tables(),
             analysis.arrays,
             (fitted.as_need, session.as_need),
-            {"added": added, "summary": analysis.summary, "notes": analysis.notes},
+            {
+                "added": added,
+                "where": conditions[session_id] if conditions else fitted.info["where"],
+                "summary": analysis.summary,
+                "notes": analysis.notes,
+            },
         )
 
     def publish(outputs: list[Output], draft: Draft) -> list[Output]:
@@ -167,6 +228,9 @@ def _update(
             draft.put(fitted)
             for output in _unwanted(list(draft.find("population", name)), populations):
                 draft.remove(output.slot)
+        for slot in (_slot(fitted, session_id) for session_id in gone):
+            if draft.get(slot) == snapshot.get(slot):
+                draft.remove(slot)
         return [output for output in outputs if draft.put(output)]
 
     commit = partial(catalog.commit, "predict" if added else fitted.info["step"])
@@ -196,7 +260,10 @@ def _update(
     report.notes += [f"{name}: {remark}" for remark in _remarks(published)]
     if len(published) < len(made):
         report.notes.append(f"{name} or a session was replaced meanwhile. Fit it again.")
-    report.results.append(f"{name}: {_outcome(published) if stale else 'fit up to date'}")
+    if gone:
+        report.results.append(f"{name}: removed the modes of {some(gone, 3)}, with no units left")
+    if stale or not gone:
+        report.results.append(f"{name}: {_outcome(published) if stale else 'fit up to date'}")
     return report
 
 

@@ -201,6 +201,8 @@ class SessionAnalysis:
         from spikelake.models.population.trial_tensor import tensor_components
 
         p = self.parameters
+        if "is_invalid" in counts.coords:
+            counts = counts.where(counts["is_invalid"] != 1)
         found = tensor_components(counts.to_numpy(), p.tensor_rank or 1, p.random_state)
         self.summary["tensor_explained"] = found.explained
         for dimension, factors in zip(("unit", "trial", "time"), found[:3], strict=True):

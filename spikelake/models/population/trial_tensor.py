@@ -26,7 +26,7 @@ def tensor_components(counts: np.ndarray, rank: int, seed: int = 0) -> TensorCom
     whole = np.isfinite(counts).all(axis=(0, 2))
     tensor = counts[:, whole].astype(float)
     if whole.sum() < 2 or not tensor.any():
-        raise InputError("tensor components need two wholly observed trials, with spikes")
+        raise InputError("tensor components need two valid, wholly observed trials, with spikes")
     fits = [
         non_negative_parafac_hals(
             tensor, rank, MOST_SWEEPS, init="random", tol=1e-6, random_state=seed * STARTS + start

@@ -194,12 +194,80 @@ def test_any_circular_variable_will_do_and_odd_sessions_are_explained(lake):
     assert rows(lake, "SELECT count(*), sum(chosen::INT) FROM manifold_ranks") == [(3, 1)]
 
 
+def gratings(name, n_units, length=2, period=360):
+    """Simulate units with cosine tuning for eight directions."""
+    rng = np.random.default_rng(list(name.encode()))
+    trials = pd.DataFrame({"direction": np.tile(np.arange(8) * period / 8, 3)})
+    starts = 3.0 * trials.index + 1
+    trials = trials.assign(start_time=starts, stop_time=starts + length, stimulus_name="gratings")
+    trains = []
+    for preferred, depth in rng.random((n_units, 2)):
+        counts = rng.poisson(30 + 30 * depth * np.cos(np.radians(trials["direction"]) - preferred))
+        trains.append(np.sort(starts.repeat(counts) + rng.uniform(0, length, counts.sum())))
+    return Session(name, trains, trials=trials, observed=[(0, 80)], modality="simulation")
+
+
+def test_sessions_with_another_trial_length_or_period_are_left_out(lake):
+    # Those that differ by jitter alone outnumber each other session only together.
+    lake.add([gratings("a", 8), gratings("b", 7, length=2.017)], dataset="fit")
+    lake.add([gratings("c", 10, length=0.5), gratings("d", 9, period=180)], dataset="fit")
+    lake.fit("manifold", rank=2, starts=1, shuffles=19, test="none")
+    lake.add([gratings("e", 2, 1.99), gratings("f", 3, 0.5), gratings("g", 4, period=180)])
+    lake.predict("manifold")
+    mapped = "SELECT placed, count(*) FROM manifold_coordinates GROUP BY ALL ORDER BY ALL"
+    assert rows(lake, mapped) == [(False, 15), (True, 2)]
+    assert dict(rows(lake, "SELECT reason, count(*) FROM manifold_excluded GROUP BY ALL")) == {
+        "its trials of gratings last 0.5 s, not 2 s": 13,
+        "its values of direction in gratings have a period of 180, not 360": 13,
+    }
+
+
+def test_placed_units_follow_corrected_areas(lake):
+    def add(name, areas):
+        session = gratings(name, len(areas))
+        session.units["area"] = list(areas)
+        lake.add(session, dataset=name)
+
+    placed = "SELECT manifold FROM manifold_coordinates WHERE placed AND manifold <> 'all'"
+    add("a", "AB" * 12)
+    lake.fit("manifold", where="dataset = 'a'", by="area", rank=2, starts=1, test="none")
+    add("b", "AAB")
+    lake.predict("manifold", where="dataset = 'b'")
+    assert rows(lake, f"{placed} ORDER BY unit_id") == [("A",), ("A",), ("B",)]
+    assert not stale(lake)
+    add("b", "BBA")
+    assert stale(lake)
+    assert "placed 3 units" in lake.predict("manifold").results[-1]
+    assert rows(lake, f"{placed} ORDER BY unit_id") == [("B",), ("B",), ("A",)]
+    assert "already" in lake.predict("manifold").results[-1] and not stale(lake)
+    add("a", "BA" + "AB" * 11)
+    assert "area of 2 fitted units has changed" in lake.predict("manifold").notes[0]
+
+
+def test_a_variant_of_a_joined_feature_can_be_measured_beside_it(copy):
+    smoothness = "SELECT name, smoothness FROM manifold_smoothness"
+    before = dict(rows(copy, smoothness))
+    copy.compute("tuning", name="tuning2", stimulus="drifting_gratings")
+    copy.compute("scene_ratio", name="ratio2")
+    columns = "tuning2.g_osi AS osi2, ratio2.max_log_ratio AS again, layer"
+    copy.fit("manifold", **QUICK, columns=columns)
+    same = {"osi2": before["g_osi"], "again": before["max_log_ratio"]}
+    assert dict(rows(copy, smoothness)) == pytest.approx({**before, **same})
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"columns": "g_osy"}, "Cannot read the columns `g_osy`"),
         ({"columns": "1; SELECT 2"}, "list of expressions"),
         ({"groups": "g_osi"}, "not true or false"),
+        ({"groups": "g_osi > 0.3 AS g_osi"}, "`g_osi` names more than one"),
+        ({"columns": "-g_osi AS g_osi"}, "`g_osi` names more than one"),
+        ({"columns": "g_osi AS x, g_dsi AS x"}, "`x` names more than one"),
+        ({"columns": "g_osi AS x", "groups": "g_osi > 0.3 AS x"}, "`x` names more than one"),
+        ({"groups": 'g_osi > 0.3 AS "middle frequency"'}, "names more than one"),
+        ({"columns": "unnest(encoding) AS e"}, "one row a unit"),
+        ({"groups": "unnest(if(layer = '4', [true], [])) AS e"}, "one row a unit"),
         ({"by": "arae"}, "Cannot divide the units by `arae`"),
         ({"by": "unit_id"}, "under 10 usable units"),
         ({"scenes": "no such folder"}, "holds no PNG"),
@@ -209,8 +277,10 @@ def test_any_circular_variable_will_do_and_odd_sessions_are_explained(lake):
     ],
 )
 def test_mistakes_are_explained_and_keep_the_earlier_fit(copy, settings, message):
+    # What is wrong with the values of a column shows only once units are mapped.
+    starts = {} if {"columns", "groups"} & set(settings) else {"starts": 1}
     with pytest.raises(InputError, match=message):
-        copy.fit("manifold", **{**QUICK, "starts": 1, **settings})
+        copy.fit("manifold", **{**QUICK, **starts, **settings})
     assert value(copy, "SELECT count(*) FROM manifold_stability") == 1
 
 

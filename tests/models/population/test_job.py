@@ -134,6 +134,53 @@ def test_only_stale_sessions_are_redone_and_results_retire_with_theirs(lake):
     assert value(lake, "SELECT count(*) FROM pca_sessions") == 2 and not stale()
 
 
+def test_predicted_modes_follow_corrected_areas_and_others_are_not_replaced(lake):
+    def add(seed, areas):
+        lake.add(reaching(seed, units={"area": list(areas)}), dataset="x")
+
+    def stale():
+        return lake.status().query("kind == 'model'")["stale"].item()
+
+    def sizes():
+        return lake.sql("FROM pca_sessions ORDER BY session_id")["n_units"].tolist()
+
+    add(0, "AAABBBBB")
+    add(1, "AAAABBBB")
+    lake.fit("pca", where="area = 'A' AND session_id = 'x/day0'", bin_size=0.1)
+    lake.predict("pca", where="area = 'A'")
+    assert sizes() == [3, 4] and not stale()
+    add(1, "AABBBBBB")
+    assert stale()
+    lake.predict("pca", where="area = 'A'")
+    assert sizes() == [3, 2] and not stale()
+
+    report = lake.predict("pca", where="area = 'B'")
+    assert report.results == ["pca: left 2 sessions unchanged"] and sizes() == [3, 2]
+    assert "already has modes from other units in x/day0" in report.notes[0]
+
+    add(1, "AAAAABBB")
+    lake.predict("pca")
+    assert sizes() == [3, 5]
+    add(1, "CCCCCBBB")
+    lake.predict("pca", where="area = 'C'")
+    assert sizes() == [3, 5] and not stale()
+    add(1, "BBBBBBBB")
+    assert "removed the modes of x/day1" in lake.predict("pca").results[0]
+    assert sizes() == [3] and not stale()
+
+
+def test_invalid_trials_have_no_part_in_tensor_components(lake):
+    flagged, cut = reaching(), reaching()
+    flagged.trials["is_invalid"] = np.arange(20) < 4
+    trains = [cut[unit] for unit in range(8)]
+    lake.add(flagged, dataset="x")
+    lake.add(Session("cut", trains, trials=cut.trials[4:], observed=[(0, 20)]), dataset="x")
+    lake.fit("pca", bin_size=0.1, tensor_rank=2)
+    found, expected = (lake.array("tensor_trials", s, model="pca") for s in ("x/day0", "x/cut"))
+    assert np.isnan(found[:4]).all() and np.isfinite(expected).all()
+    np.testing.assert_allclose(found[4:], expected, atol=1e-6)
+
+
 def test_noise_is_left_out_unless_asked_for(lake):
     lake.add(reaching(units={"quality": ["noise"] + ["good"] * 7}))
     lake.fit("pca", bin_size=0.01)
