@@ -56,7 +56,7 @@ class Lake(Keeper):
 
     Methods that write return a `Report`. If some inputs fail, the others are published and an
     `IncompleteError` lists the failures. `where` is a SQL condition over `units` joined to
-    `sessions`. `scheduler` is the address of a Dask cluster whose workers can reach the lake.
+    `sessions`. `scheduler` is a Dask cluster, or its address, whose workers can reach the lake.
     """
 
     def sql(self, query: str) -> pd.DataFrame:
@@ -281,3 +281,20 @@ class Lake(Keeper):
 
         with on_cluster(scheduler):
             return run(catalog, pipeline, Path(file).name)
+
+    def report(self, model: str | None = None, *, output: PathLike = "report.html") -> Report:
+        """Write one HTML file on a fitted model, or on the whole lake."""
+        from spikelake.web.report import write_report
+
+        return write_report(self, model, output)
+
+    def serve(self, **options: Any) -> None:
+        """Serve the explorer until Ctrl-C. The options are those of `web.server.Server`."""
+        from spikelake.web.server import Server
+
+        Server(self, **options).run()
+
+    def _repr_html_(self) -> str:
+        from spikelake.display import lake_html
+
+        return lake_html(self)

@@ -175,6 +175,11 @@ class Session:
         contents = ", ".join(counted(size, noun) for noun, size in sizes.items())
         return f"<Session {self.name!r} ({self.modality}): {contents}>"
 
+    def _repr_html_(self) -> str:
+        from spikelake.display import session_html
+
+        return session_html(self)
+
     @cached_property
     def in_population(self) -> np.ndarray:
         """Which units count as their neighbours' population: all but noise."""

@@ -90,7 +90,7 @@ def s3_variables(tmp_path_factory):
 
 
 @pytest.fixture
-def bucket(s3_variables, tmp_path, monkeypatch):
+def s3_lake(s3_variables, tmp_path, monkeypatch):
     """The address of a lake on a real S3 server, which this process and its children can reach."""
     for name, value in {**s3_variables, "XDG_CACHE_HOME": str(tmp_path / "cache")}.items():
         monkeypatch.setenv(name, value)

@@ -15,7 +15,10 @@ from tests.support import ROOT, command, rows, value, write_phy
 # The other pages need data of their own, and run beside the tests of their subjects.
 PAGES = [
     "README.md",
-    *(f"docs/{n}.md" for n in ("ingest", "features", "cell-types", "pipeline", "lake")),
+    *(
+        f"docs/{n}.md"
+        for n in ("ingest", "features", "cell-types", "pipeline", "lake", "operations")
+    ),
 ]
 FILES = {
     "old_spikes.csv": "neuron;time\n1;100\n1;2500,5\n2;4000",
@@ -43,6 +46,7 @@ def test_the_demo_finds_the_simulated_classes_and_says_what_to_try(demo):
     assert 0.7 < value(lake, query) < 1
     assert "simulated_units" in demo[1]
     assert "spikelake tables" in demo[1]
+    assert "simulated" in (demo[0] / "spikelake-demo/report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -75,7 +79,7 @@ def test_the_examples_run(demo, page, tmp_path, monkeypatch, capsys):
             assert len(spikelake.open().sql(code))
         elif language == "toml":
             (tmp_path / "spikelake.toml").write_text(code)
-        else:
+        elif language == "python":
             exec(code, names)
 
 

@@ -88,14 +88,6 @@ def replay(start: Snapshot, entries: Iterable[Entry]) -> Snapshot:
     )
     for entry in entries:
         version = entry["version"]
-        if "files" not in entry:  # TEMPORARY
-            entry = {**entry, "files": {}}
-            for s in [*entry["remove"], *(o["slot"] for o in entry["add"])]:
-                for n, t in outputs[Slot(*s)].tables.items() if Slot(*s) in outputs else ():
-                    entry["files"].setdefault(n, {"add": [], "drop": []})["drop"].append(t["path"])
-            for o in entry["add"]:
-                for n, t in o["tables"].items():
-                    entry["files"].setdefault(n, {"add": [], "drop": []})["add"].append(t["path"])
         for slot in entry["remove"]:
             outputs.set(Slot(*slot), None)
         for output in map(Output.from_json, entry["add"]):

@@ -83,7 +83,7 @@ class Database:
         """Yield a query's result, if it has one. Errors in fetching it are explained too."""
         try:
             self._define_for(text)
-            yield self.connection.sql(self._with_meanings(text))
+            yield self.connection.sql(self._with_meanings(without_ending(text)))
         except duckdb.Error as error:
             if missing := re.search(r"Table with name \"?(.+?)\"? does not exist", str(error)):
                 advice = "A feature's table appears after `spikelake compute`."
@@ -144,6 +144,20 @@ class Database:
 
                     define_reader(self.connection, self._storage, self._snapshot, word)
                 self.connection.execute(f'CREATE VIEW "{word}" AS {definition}')
+
+
+def without_ending(text: str) -> str:
+    """Drop closing semicolons and comments, so that the query can stand inside another.
+
+    >>> without_ending("SELECT ';'; -- done")
+    "SELECT ';'"
+    """
+    data = text.encode()  # Tokens are placed in bytes.
+    for start, kind in reversed(duckdb.tokenize(text)):
+        if kind != duckdb.token_type.comment and data[start:].strip() != b";":
+            break
+        data = data[:start]
+    return data.decode()
 
 
 def check_condition(condition: str) -> None:

@@ -67,7 +67,7 @@ def definitions(storage: Storage, snapshot: Snapshot) -> dict[str, Callable[[], 
     """Return a function that writes the query behind each name."""
     return {
         **{name: partial(_empty, table) for name, table in TABLES.items()},
-        **{name: partial(rows_of, storage, files) for name, files in snapshot.tables.items()},
+        **{name: partial(_stored, storage, name, files) for name, files in snapshot.tables.items()},
         **{name: partial(_array, name) for name in array_names(snapshot)},
         "labels": lambda: f"SELECT * EXCLUDE (holds) FROM ({LATEST_LABELS}) WHERE holds",
         "labels_set_aside": lambda: (
@@ -82,6 +82,12 @@ def definitions(storage: Storage, snapshot: Snapshot) -> dict[str, Callable[[], 
         "tags": partial(_tags, snapshot),
         "files": partial(_files, storage, snapshot),
     }
+
+
+def _stored(storage: Storage, name: str, files: TableFiles) -> str:
+    # Files from before a column was declared lack it, and must read as NULL there.
+    declared = f"{_empty(TABLES[name])} UNION ALL BY NAME " if name in TABLES else ""
+    return declared + rows_of(storage, files)
 
 
 def rows_of(storage: Storage, files: TableFiles, *, with_file: bool = False) -> str:

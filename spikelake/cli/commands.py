@@ -52,9 +52,11 @@ def demo(*, folder: Path = Path("spikelake-demo"), lake: LakePath = None) -> Non
     perform(lambda: opened.run(prepare_demo(folder)))
     print(f"\nSimulated units by class, tagged and predicted:\n\n{QUERY}\n")
     sql(QUERY, lake=lake)
+    perform(lambda: opened.report(output=folder / "report.html"))
     suffix = f" --lake {shlex.quote(lake)}" if lake else ""
     print("Try next:")
     for command in (
+        "serve",
         "tables",
         "status",
         'sql "SELECT model, balanced_accuracy, chance, split_by FROM models"',

@@ -78,7 +78,5 @@ def report(
     at
         A version or tag, to describe the lake as it was then.
     """
-    from spikelake.web.report import write_report
-
     _load_features([])
-    perform(lambda: write_report(open(lake, at=at), model, output))
+    perform(lambda: open(lake, at=at).report(model, output=output))

@@ -150,9 +150,13 @@ def update_features(
                 for stored, stale in batch
             ]
             outputs = []
-            for made, failures in run_tasks(tasks, advance):
+            for (stored, _), (made, failures) in zip(batch, run_tasks(tasks, advance), strict=True):
                 outputs += made
-                report.failures += failures
+                if failures and not catalog.snapshot().holds(*stored.as_need):
+                    # `gc` may have taken the old files from under the reader.
+                    report.notes.append(f"{stored.slot.session_id} was replaced meanwhile.")
+                else:
+                    report.failures += failures
             for wanted in requests:
                 find_feature(wanted.step.name).ran_as(wanted.step.version)
                 own = [output for output in outputs if output.slot.name == wanted.name]

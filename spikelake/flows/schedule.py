@@ -8,7 +8,7 @@ import pandas as pd
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.snapshot import Draft, Output, Slot
 from spikelake.catalog.tables import write_table
-from spikelake.errors import InputError
+from spikelake.errors import InputError, counted
 from spikelake.flows.changes import diff, summarise
 from spikelake.flows.pipeline import read_pipeline
 from spikelake.flows.prefect_server import flow, reporting
@@ -99,7 +99,8 @@ def _markdown(before: int, after: int, changes: pd.DataFrame | None, report: Rep
     sections = {"Failed": report.failures, "Notes": report.notes}
     if changes is not None:
         counts = [
-            f"{row.count:,} {row.what} {row.change}: {row.name}" for row in changes.itertuples()
+            f"{counted(row.count, row.what)} {row.change}: {row.name}"
+            for row in changes.itertuples()
         ]
         sections = {"Changed": counts, **sections, "Done": report.results}
     for title, items in sections.items():

@@ -10,6 +10,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from spikelake.plots.style import CYCLE, plain
+
 MOST_NAMED_CONDITIONS = 10
 MOST_TIME_COURSES = 3
 
@@ -74,11 +76,9 @@ def condition_trajectories(means: xr.DataArray, *, ax: Axes) -> None:
     """Show each condition's mean path (condition, time, component), from a dot at its start."""
     width = _label_modes(ax)
     few = len(means) <= MOST_NAMED_CONDITIONS
-    colors = colormaps["tab10" if few else "turbo"](
-        np.arange(len(means)) if few else np.linspace(0, 1, len(means))
-    )
+    colors = CYCLE[: len(means)] if few else colormaps["viridis"](np.linspace(0, 1, len(means)))
     for path, color in zip(means.load(), colors, strict=True):
-        label = str(path["condition"].item()).replace("$", r"\$")
+        label = plain(path["condition"].item())
         ax.plot(*path.to_numpy()[:, :width].T, "o-", markevery=[0], color=color, label=label)
     if few and width == 2:
         ax.legend(frameon=False, fontsize="small")

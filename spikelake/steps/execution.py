@@ -60,8 +60,8 @@ def is_on_cluster() -> bool:
 
 
 @contextmanager
-def on_cluster(address: str | None) -> Iterator[None]:
-    """Send `run_tasks` to the Dask scheduler at an address. None changes nothing."""
+def on_cluster(address: Any) -> Iterator[None]:
+    """Send `run_tasks` to a Dask cluster, or the scheduler at an address. None changes nothing."""
     if address is None:
         yield
         return

@@ -11,6 +11,7 @@ from typing import Any
 
 import duckdb
 
+from spikelake.catalog.sql import without_ending
 from spikelake.errors import InputError, NotFoundError
 
 QUERIES = {"SELECT_NODE", "SET_OPERATION_NODE", "CTE_NODE", "RECURSIVE_CTE_NODE"}
@@ -27,7 +28,7 @@ def checked_query(connection: duckdb.DuckDBPyConnection, text: str, tables: Sequ
     """Return the text to run, if it is one query that reads only `tables`."""
     if re.search("[\0\ud800-\udfff]", text):  # A parser might stop there, and miss the rest.
         raise InputError("The query holds a character that is not text.")
-    text = _without_ending(text)
+    text = without_ending(text)
     try:
         [(serialized,)] = connection.execute("SELECT json_serialize_sql(?)", [text]).fetchall()
         tree = json.loads(serialized)
@@ -51,16 +52,6 @@ def checked_query(connection: duckdb.DuckDBPyConnection, text: str, tables: Sequ
         elif "query_location" in node:
             _check_source(node, tables, own)
     return text
-
-
-def _without_ending(text: str) -> str:
-    """Drop closing semicolons and comments, so that the query can stand inside another."""
-    data = text.encode()  # Tokens are placed in bytes.
-    for start, kind in reversed(duckdb.tokenize(text)):
-        if kind != duckdb.token_type.comment and data[start:].strip() != b";":
-            break
-        data = data[:start]
-    return data.decode()
 
 
 def _check_expression(node: dict[str, Any]) -> None:

@@ -13,8 +13,8 @@ from tests.support import command, label_with_truth, planted_session, rows, valu
 TABLES = ("units", "spike_stats", "cell_types", "psd")
 
 
-def test_a_lake_on_s3_behaves_as_one_on_disk(bucket, lake, tmp_path):
-    remote, path = spikelake.open(bucket), write_nwb(tmp_path / "a.nwb", [[1, 2, 4, 5]])
+def test_a_lake_on_s3_behaves_as_one_on_disk(s3_lake, lake, tmp_path):
+    remote, path = spikelake.open(s3_lake), write_nwb(tmp_path / "a.nwb", [[1, 2, 4, 5]])
     with pytest.raises(SpikelakeError, match="There is no lake"):
         remote.sql("FROM units")
     for own in (lake, remote):
@@ -39,17 +39,17 @@ def test_a_lake_on_s3_behaves_as_one_on_disk(bucket, lake, tmp_path):
     assert remote.diff("kept").equals(lake.diff("kept"))
     assert remote.status().equals(lake.status())
     assert (
-        "33" in command("sql", "SELECT count(*) FROM units", "--lake", bucket, cwd=tmp_path).stdout
+        "33" in command("sql", "SELECT count(*) FROM units", "--lake", s3_lake, cwd=tmp_path).stdout
     )
 
-    storage = open_storage(bucket)
+    storage = open_storage(s3_lake)
     stored = b"".join(
         storage.read(name) for folder in ("_log", "_checkpoints") for name in storage.walk(folder)
     )
     assert KEY.encode() not in stored
     assert SECRET.encode() not in stored
     shard = value(remote, "SELECT path FROM files WHERE name = 'psd' AND session_id = 'local/day1'")
-    storage.delete([shard.removeprefix(f"{bucket}/") + "/psd/c/0/0"])
+    storage.delete([shard.removeprefix(f"{s3_lake}/") + "/psd/c/0/0"])
     with pytest.raises(SpikelakeError, match="missing from the lake"):
         remote.array("psd", "local/day1").load()
 

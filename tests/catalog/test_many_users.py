@@ -34,7 +34,7 @@ def start_lake(path):
     return lake
 
 
-@pytest.mark.parametrize("place", ["lake", "bucket"])
+@pytest.mark.parametrize("place", ["lake", "s3_lake"])
 def test_eight_writers_and_four_readers_lose_nothing_and_see_nothing_mixed(place, request):
     found, forks = request.getfixturevalue(place), workers.context()
     lake = start_lake(getattr(found, "path", found))
