@@ -1,8 +1,8 @@
 """What a public archive provides, so that one procedure can pull from any of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import pandas as pd
@@ -42,15 +42,18 @@ class Offer:
     Attributes
     ----------
     version
-        JSON values that change whenever reading would give another result.
+        JSON values that change whenever its files do.
     size
         The bytes of its files, if the archive's table tells. Else the files are asked.
+    side_tables
+        The hash of each table that adds to the session, or None if it was sought in vain.
     """
 
     version: object
     files: Sequence[File]
     read: Callable[[], Recording]
     size: int | None = None
+    side_tables: Mapping[str, str | None] = field(default_factory=dict)
 
 
 class Archive(ABC):
@@ -59,7 +62,7 @@ class Archive(ABC):
     Attributes
     ----------
     sessions
-        What `--where` chooses from, indexed by the name that each session has in the lake.
+        What `--where` chooses from, indexed by the name that a new session gets in the lake.
     """
 
     Options: ClassVar[type[PullOptions]] = PullOptions
@@ -73,6 +76,10 @@ class Archive(ABC):
     def __init__(
         self, client: Client, origin: str | None, version: str | None, options: PullOptions
     ) -> None: ...
+
+    def asset(self, name: str) -> str:
+        """Return what identifies a session in every release, which its name may not."""
+        return name
 
     @abstractmethod
     def offer(self, name: str) -> Offer: ...

@@ -11,7 +11,14 @@ from spikelake.errors import InputError
 from spikelake.sources.archive import Archive, Credit, Offer, PullOptions
 from spikelake.sources.format import Recording
 from spikelake.sources.nwb import read_nwb_file
-from spikelake.sources.remote.client import ArchiveError, Client, MissingError, shown
+from spikelake.sources.remote.client import (
+    ArchiveError,
+    Client,
+    MissingError,
+    root_address,
+    shown,
+    shown_place,
+)
 from spikelake.sources.remote.files import Digest, RemoteFile
 
 API = "https://api.dandiarchive.org/api"
@@ -29,11 +36,13 @@ class Dandiset(Archive):
         if not wanted:
             raise InputError("Name a dandiset as dandi:000006, or dandi:000006@0.220126.1855.")
         if origin and "://" not in origin:
-            raise InputError(f"--from names a DANDI API. For files, use `ingest {origin}`.")
+            raise InputError(
+                f"--from names a DANDI API. For files, use `ingest {shown_place(origin)}`."
+            )
         self._client, self._options = client, options
         number = wanted[1].zfill(6)
         try:
-            self._api, described = self._find((origin or API).rstrip("/"), number)
+            self._api, described = self._find(root_address(origin or API), number)
             release = described["most_recent_published_version"] or {"version": "draft"}
             version = wanted[2] or release["version"]
             address = f"{self._api}/dandisets/{number}/versions/{quote(version)}/"
@@ -45,6 +54,9 @@ class Dandiset(Archive):
         terms = ", ".join(metadata.get("license") or []) or None
         self.credit = Credit(version, terms, metadata.get("citation"))
         self.sessions = _sessions(assets)
+
+    def asset(self, name: str) -> str:
+        return str(self.sessions.at[name, "path"])
 
     def offer(self, name: str) -> Offer:
         asset = self.sessions.loc[name]
@@ -95,4 +107,6 @@ def _sessions(assets: pd.DataFrame) -> pd.DataFrame:
     assets = assets[paths.str.lower().str.endswith(".nwb")].drop_duplicates("path")
     stems = assets["path"].map(lambda path: PurePosixPath(path).stem)
     whole = assets["path"].str[: -len(".nwb")].str.replace("/", "_")
-    return assets.set_axis(stems.mask(stems.duplicated(keep=False), whole).tolist())
+    names = stems.mask(stems.duplicated(keep=False), whole)
+    # Even so, `a/b.nwb` and `a_b.nwb` would share a name.
+    return assets.set_axis(names.mask(names.duplicated(keep=False), assets["path"]).tolist())

@@ -31,6 +31,7 @@ class Incoming:
     fingerprint: str | None
     replace: str | None
     sources: Mapping[str, Any] | None
+    archive: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -173,6 +174,10 @@ def _place(draft: Draft, incoming: Incoming, seen: set[str]) -> Outcome:
         info = {key: current.info[key] for key in info}
     else:
         seen.add(session_id)
+    # Reading the same content from elsewhere does not change which archive it came from.
+    held = current.info.get("archive") if current and identity.relation == "same" else None
+    if archive := (held if is_copy else incoming.archive or held):
+        info["archive"] = archive
     read = session.notes, len(session), len(session.spike_times)
     output = writer.output(session_id, dataset, current, info)
     lost = (

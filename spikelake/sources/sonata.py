@@ -33,8 +33,10 @@ def read_sonata(path: Path, declared: Declared) -> Recording:
     nodes, notes = _read_nodes(path), []
     listed, description = _read_text(path) if path.suffix.lower() == ".csv" else _read_hdf5(path)
     tables, trains, counts = [], [], []
-    for name, spikes in listed.items():
-        population = name or _unnamed_population(path, nodes)
+    listed = {name or _unnamed_population(path, nodes): own for name, own in listed.items()}
+    silence = Spikes(np.empty(0, np.int64), np.empty(0))
+    listed |= dict.fromkeys(_silent_populations(path, listed, nodes), silence)
+    for population, spikes in listed.items():
         units = nodes.get(population)
         if units is None:
             notes.append(f"no node file for {population!r}, so its silent nodes are unknown")
@@ -96,6 +98,17 @@ def _unnamed_population(path: Path, nodes: dict[str, pd.DataFrame]) -> str:
     return candidates[0] if len(candidates) == 1 else "default"
 
 
+def _silent_populations(
+    path: Path, listed: dict[str, Spikes], nodes: dict[str, pd.DataFrame]
+) -> list[str]:
+    """Name the simulated populations that a whole run's output leaves out, having no spike."""
+    simulated = [name for name, table in nodes.items() if not _is_virtual(table)]
+    is_input = path.parent.name.startswith("input") or (listed and not set(listed) & set(simulated))
+    # A file that is named after a population says nothing of the others.
+    is_part = any(f"_{name}_" in f"_{path.stem}_" for name in nodes)
+    return [] if is_input or is_part else [name for name in simulated if name not in listed]
+
+
 def _is_virtual(nodes: pd.DataFrame) -> bool:
     return "model_type" in nodes and bool((nodes["model_type"] == "virtual").all())
 
@@ -146,13 +159,27 @@ def _node_table(population: h5py.Group) -> pd.DataFrame:
     parts = []
     for owner in np.unique(owners):
         members = np.flatnonzero(owners == owner)
+        group = population.get(str(owner), {})
         properties = {
-            name: values(item)[rows[members]].tolist()
-            for name, item in population.get(str(owner), {}).items()
+            name: _property(group, name)[rows[members]].tolist()
+            for name, item in group.items()
             if isinstance(item, h5py.Dataset)
         }
         parts.append(pd.DataFrame(properties, index=members))
     return table.combine_first(pd.concat(parts))
+
+
+def _property(group: h5py.Group, name: str) -> np.ndarray:
+    """Read a property of nodes. An enumeration holds positions in its list under `@library`."""
+    stored = values(group[name])
+    if name not in group.get("@library", ()) or stored.dtype.kind not in "iu":
+        return stored
+    library = values(group["@library"][name])
+    if ((stored < 0) | (stored >= len(library))).any():
+        raise InputError(
+            f"{name} points outside the {len(library):,} values of its @library. Write it again."
+        )
+    return library[stored]
 
 
 def _with_types(nodes: pd.DataFrame, types_file: Path) -> pd.DataFrame:
@@ -208,4 +235,4 @@ def _companions(path: Path) -> list[Path]:
     return [*nodes, *filter(Path.exists, map(_types_file, nodes)), *([run.config] if run else [])]
 
 
-SONATA = Format("SONATA", 2, _recognises, read_sonata, _companions)
+SONATA = Format("SONATA", 3, _recognises, read_sonata, _companions)

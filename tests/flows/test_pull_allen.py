@@ -10,7 +10,7 @@ import pytest
 import spikelake
 from spikelake import SpikelakeError
 from tests.allen_file import write_session, write_sessions_table
-from tests.archive_server import ArchiveServer
+from tests.archive_server import ArchiveServer, Reply
 from tests.support import ROOT, command, rows, value
 
 CACHE = "visual-coding-neuropixels/ecephys-cache"
@@ -49,9 +49,78 @@ def test_a_cache_folder_gives_the_sessions_that_it_holds_with_their_layers(lake,
     write_sessions_table(tmp_path, [1, 2])
     (tmp_path / "layers").write_text("ecephys_unit_id,cortical_depth,cortical_layer\n3,0.2,2\n")
     report = lake.pull("allen-neuropixels", origin=str(tmp_path), layers=str(tmp_path / "layers"))
-    assert report.notes[0].startswith("skipped 1 session (2)")
+    assert any(note.startswith("skipped 1 session (2)") for note in report.notes)
     query = "SELECT unit_id, layer FROM units WHERE layer IS NOT NULL"
     assert rows(lake, query) == [("allen-neuropixels/1/3", "2/3")]
+
+
+@pytest.mark.parametrize("status", [404, 403])
+def test_an_absent_side_table_takes_nothing_from_a_stored_session(lake, tmp_path, status):
+    root = tmp_path / "bucket"
+    write_session(root, 1)
+    write_sessions_table(root, [1])
+    tables = {
+        "layer_info.csv": "ecephys_unit_id,cortical_depth,cortical_layer\n3,0.2,2\n",
+        "channels.csv": "id,ecephys_probe_id,left_right_ccf_coordinate\n1015,1,8102\n",
+    }
+    query = (
+        "SELECT layer, (extra->'left_right_ccf_coordinate')::INT FROM units WHERE unit_index = 3"
+    )
+    with ArchiveServer(root) as server:
+        server.intercept = lambda r: None if (root / r.path[1:]).exists() else Reply(status)
+
+        def pull(*present, **options):
+            for name, text in tables.items():
+                (root / name).write_text(text) if name in present else (root / name).unlink(True)
+            server.requests.clear()
+            return repr(lake.pull("allen-neuropixels", origin=server.url, **options))
+
+        assert "has no channels.csv" in pull()
+        assert rows(lake, query) == [(None, None)]
+        pull(*tables)
+        for present, absent in (tables, reversed(tables)):
+            assert f"so as not to lose what {absent} gave" in pull(present)
+            assert rows(lake, query) == [("2/3", 8102)]
+            assert server.sent(".nwb") == 0
+
+        write_session(root, 1, seed=7)
+        assert "The archive has another file for 1" in pull("channels.csv")
+        assert rows(lake, query) == [("2/3", 8102)]
+        assert "1 replaced" in pull("channels.csv", layers="none")
+        assert rows(lake, query) == [(None, 8102)]
+
+
+def test_a_mirror_that_refuses_everything_is_said_to(lake, bucket):
+    bucket.intercept = lambda request: Reply(403)
+    with pytest.raises(SpikelakeError, match=r"sessions.csv: .*403.*are public"):
+        lake.pull("allen-neuropixels", origin=bucket.url)
+
+
+@pytest.mark.parametrize(
+    ("source", "option", "address", "message"),
+    [
+        (
+            "allen-neuropixels",
+            "layers",
+            f"http://ann:SECRET@HOST/{CACHE}/probes.csv?s=SECRET",
+            "no column",
+        ),
+        ("allen-neuropixels", "layers", "ann:SECRET@HOST/layer_info.csv", "cannot be read"),
+        ("allen-neuropixels", "origin", "htps://ann:SECRET@HOST", "neither a folder"),
+        ("allen-neuropixels", "origin", "http:/ann:SECRET@HOST", "neither a folder"),
+        ("allen-neuropixels", "origin", "HOST/?sig=SECRET", "neither a folder"),
+        ("allen-neuropixels", "origin", "http://ann:SECRET/1@HOST", "not a well-formed"),
+        ("allen-2p", "origin", "http://HOST/?sig=SECRET", "without `[?]`"),
+        ("dandi:6", "origin", "http://HOST/api?sig=SECRET", "without `[?]`"),
+        ("dandi:6", "origin", "ann:SECRET@HOST/api", "names a DANDI API"),
+    ],
+)
+def test_no_error_shows_a_password_or_signature(lake, bucket, source, option, address, message):
+    host = bucket.url.removeprefix("http://")
+    with pytest.raises(SpikelakeError, match=message) as caught:
+        lake.pull(source, **{"origin": bucket.url, option: address.replace("HOST", host)})
+    assert host in str(caught.value)
+    assert "SECRET" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +188,20 @@ def test_a_new_manifest_adds_one_replaces_one_and_leaves_the_third(lake, bucket,
     assert not [request for request in bucket.requests if "300000001" in request.path]
     query = "SELECT extra->'left_right_ccf_coordinate' FROM units WHERE unit_id LIKE '%330000100'"
     assert float(value(lake, query)) == 8102
+
+
+def test_each_session_keeps_its_release_and_a_data_set_its_source(lake, bucket):
+    name, query = "allen-visual-behavior", "SELECT asset, version FROM archive_sessions ORDER BY 1"
+    lake.pull(f"{name}@0.9.0", origin=bucket.url)
+    lake.pull(f"{name}@0.10.0", origin=bucket.url, where="ecephys_session_id = 300000001")
+    assert rows(lake, query) == [("300000001", "0.10.0"), ("300000002", "0.9.0")]
+    assert value(lake, "SELECT version FROM datasets") == "0.9.0, 0.10.0"
+
+    credit = rows(lake, "FROM datasets")
+    with pytest.raises(SpikelakeError, match=f"comes from {name}, whose terms"):
+        lake.pull("allen-2p", origin=bucket.url, dataset=name)
+    assert rows(lake, "FROM datasets") == credit
+    assert value(lake, "SELECT count(*) FROM sessions") == 2
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import shutil
 
 import h5py
 import pytest
@@ -118,3 +119,82 @@ def test_a_small_file_is_checked_against_its_hash(lake, dandi, recordings):
 def test_a_wrong_name_is_explained(lake, dandi, source, message):
     with pytest.raises(SpikelakeError, match=message):
         lake.pull(source, origin=dandi.server.url)
+
+
+@pytest.fixture
+def release(lake, dandi):
+    """Pull a release that has these files at these paths."""
+
+    def pull(version, assets, **options):
+        dandi.releases[version] = assets
+        dandi.server.replaced |= {f"blobs/{path.stem}": path for path in assets.values()}
+        dandi.server.requests.clear()
+        return lake.pull(f"dandi:6@{version}", origin=dandi.server.url, **options)
+
+    return pull
+
+
+def contents(lake):
+    return dict(rows(lake, "SELECT session_id, content_hash FROM sessions"))
+
+
+def test_a_pull_leaves_an_ingested_session_of_the_same_name(lake, release, recordings, tmp_path):
+    lake.ingest(shutil.copyfile(recordings[0], tmp_path / "session.nwb"), dataset="alm")
+    own = contents(lake)
+    report = release("1", {"sub-m1/session.nwb": recordings[1]}, dataset="alm")
+    assert report.results[0].startswith("sessions: 1 added")
+    assert "withdrawn" not in repr(report)
+    assert contents(lake).items() > own.items()
+    query = "SELECT session_id, asset FROM archive_sessions"
+    assert rows(lake, query) == [("alm/session-2", "sub-m1/session.nwb")]
+
+
+def test_only_the_same_path_replaces_a_session(lake, release, recordings, shared):
+    release("1", {"sub-m1/session.nwb": recordings[0]})
+    first = contents(lake)
+    report = release("2", {"sub-m2/session.nwb": recordings[1]})
+    assert "withdrawn from the archive, and kept in the lake: dandi-000006/session." in repr(report)
+    second = contents(lake)
+    assert second.items() > first.items()
+
+    third = sorted((shared / "data/dandi-000006-alm").glob("sub-anm372904/*.nwb"))[2]
+    report = release("3", {"sub-m2/session.nwb": third}, dry_run=True)
+    assert report.results[0].startswith("changed  dandi-000006/session-2 ")
+    release("3", {"sub-m2/session.nwb": third})
+    assert [name for name, content in contents(lake).items() if second.get(name) != content] == [
+        "dandi-000006/session-2"
+    ]
+    assert value(lake, "SELECT version FROM datasets") == "1, 3"
+
+
+@pytest.mark.parametrize("other", ["b/session.nwb", "a_session.nwb"])
+def test_a_clashing_name_or_a_move_withdraws_nothing(lake, dandi, release, recordings, other):
+    release("1", {"a/session.nwb": recordings[0]})
+    report = release("2", {"a/session.nwb": recordings[0], other: recordings[1]})
+    assert report.results[0].startswith("sessions: 1 unchanged, 1 added")
+    assert dandi.server.sent(recordings[0].stem) == 0
+    assert "withdrawn" not in repr(report)
+
+    report = release("3", {"moved.nwb": recordings[0], other: recordings[1]})
+    assert "withdrawn" not in repr(report)
+    query = "SELECT asset FROM archive_sessions WHERE session_id = 'dandi-000006/session'"
+    assert value(lake, query) == "moved.nwb"
+
+
+def test_a_copy_is_fetched_once_while_the_lake_holds_its_content(lake, dandi, release, recordings):
+    assets = dict.fromkeys(["a/s.nwb", "b/s.nwb", "a_s.nwb"], recordings[0])
+    assert release("1", assets).results[0].startswith("sessions: 1 added, 2 duplicate")
+    assert release("1", assets).results == ["sessions: 1 unchanged, 2 duplicate"]
+    assert dandi.server.sent("blobs/") == 0
+
+    [first] = contents(lake).values()
+    report = release("2", assets | {"a/s.nwb": recordings[1]})
+    assert report.results[0].startswith("sessions: 1 replaced, 1 added, 1 duplicate")
+    assert contents(lake)["dandi-000006/b_s"] == first
+
+
+def test_a_copy_of_an_ingested_file_is_fetched_once(lake, dandi, release, recordings):
+    lake.ingest(recordings[0])
+    for _ in range(2):
+        assert release("1", {"s.nwb": recordings[0]}).results == ["sessions: 1 unchanged"]
+    assert dandi.server.sent("blobs/") == 0

@@ -91,3 +91,55 @@ def test_only_a_broken_file_that_may_be_spikes_is_a_failure(lake, tmp_path):
     (tmp_path / "run/more_spikes.h5").write_bytes(whole[:2000])
     with pytest.raises(SpikelakeError, match=r"more_spikes.h5: the file is truncated"):
         lake.ingest(tmp_path / "run")
+
+
+def write_network(folder, codes=(1, 0, 1)):
+    """Write three nodes each of exc, inh and the virtual lgn."""
+    (folder / "network").mkdir()
+    for name, kind in {"exc": "point_process", "inh": "point_process", "lgn": "virtual"}.items():
+        types = folder / f"network/{name}_node_types.csv"
+        types.write_text(f"node_type_id model_type\n1 {kind}\n")
+        with h5py.File(folder / f"network/{name}_nodes.h5", "w") as file:
+            nodes = file.create_group(f"nodes/{name}")
+            nodes["node_type_id"], nodes["node_group_id"] = [1, 1, 1], [0, 0, 0]
+            nodes["node_group_index"] = [1, 0, 2]
+            nodes["0/pop_name"], nodes["0/@library/pop_name"] = codes, [b"e4Rorb", b"i4Pvalb"]
+
+
+def write_population(path, population):
+    path.parent.mkdir()
+    with h5py.File(path, "w") as file:
+        file[f"spikes/{population}/node_ids"] = [0, 1, 0]
+        file[f"spikes/{population}/timestamps"] = [1.0, 20.0, 300.0]
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "population", "expected"),
+    [
+        ("output/spikes.h5", "exc", [("exc", 3, 3), ("inh", 3, 0)]),
+        ("output/exc_spikes.h5", "exc", [("exc", 3, 3)]),
+        ("inputs/spikes.h5", "exc", [("exc", 3, 3)]),
+        ("drive/spikes.h5", "lgn", [("lgn", 3, 3)]),
+    ],
+)
+def test_a_runs_output_has_its_silent_populations(lake, tmp_path, name, population, expected):
+    write_network(tmp_path)
+    lake.ingest(write_population(tmp_path / name, population))
+    query = "SELECT population, count(*), sum(n_spikes) FROM units GROUP BY ALL ORDER BY ALL"
+    assert rows(lake, query) == expected
+
+
+def test_an_enumerated_property_is_decoded(lake, tmp_path):
+    write_network(tmp_path)
+    lake.ingest(write_population(tmp_path / "output/exc_spikes.h5", "exc"))
+    query = """SELECT extra->>'pop_name', label FROM units JOIN labels USING (unit_id)
+               WHERE scheme = 'cell_class' ORDER BY unit_index"""
+    assert rows(lake, query) == [("e4Rorb", "E"), ("i4Pvalb", "PV"), ("i4Pvalb", "PV")]
+
+
+@pytest.mark.parametrize("code", [2, -1])
+def test_an_enumeration_that_lacks_a_value_is_refused(lake, tmp_path, code):
+    write_network(tmp_path, codes=(0, 1, code))
+    with pytest.raises(SpikelakeError, match="pop_name points outside the 2 values"):
+        lake.ingest(write_population(tmp_path / "output/spikes.h5", "exc"))

@@ -3,7 +3,6 @@
 Neither has versions or hashes, so a file is new when its size or its ETag is.
 """
 
-from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
@@ -17,7 +16,14 @@ from spikelake.sources.allen.credit import NEUROPIXELS, TERMS, TWO_PHOTON
 from spikelake.sources.archive import Archive, Credit, Offer, PullOptions, UnavailableError
 from spikelake.sources.format import Recording, naming
 from spikelake.sources.nwb import read_nwb_file
-from spikelake.sources.remote.client import ArchiveError, Client, MissingError, parse_json
+from spikelake.sources.remote.client import (
+    ArchiveError,
+    Client,
+    ForbiddenError,
+    MissingError,
+    parse_json,
+    shown_place,
+)
 from spikelake.sources.remote.files import File
 from spikelake.sources.remote.stores import Folder, open_store
 
@@ -43,10 +49,17 @@ class _Survey(Archive):
         if version is not None:
             raise InputError(f"{self.dataset} has no versions. Name it without one.")
         self._store = open_store(origin or BUCKET, client, whole_files=options.whole_files)
+        refusal = None
         for root in (self.prefix, ""):
-            with suppress(MissingError):
-                self._root, self.uri = root, f"{self._store.uri}/{root}".rstrip("/")
+            self._root, self.uri = root, f"{self._store.uri}/{root}".rstrip("/")
+            try:
                 return self._store.read(root + key)
+            except ForbiddenError as error:
+                refusal = refusal or error
+            except MissingError:
+                continue
+        if refusal:
+            raise refusal
         raise MissingError(
             f"{self._store.uri} has no {key}, either at its top or under {self.prefix} (404). "
             "Give --from the root of the bucket, or an AllenSDK cache folder."
@@ -56,7 +69,7 @@ class _Survey(Archive):
         file = self._store.file(self._root + key)
         try:
             file.version()
-        except MissingError as error:
+        except (MissingError, ForbiddenError) as error:
             # A cache lists every session, but holds only those that somebody once asked for.
             if optional or isinstance(self._store, Folder):
                 raise UnavailableError(str(error)) from None
@@ -83,7 +96,9 @@ class Neuropixels(_Survey):
         channels = self._table(anatomy.CHANNELS, anatomy.CHANNEL_COLUMNS)
         layers = self._layers(client, options.layers or (None if origin else LAYER_TABLE))
         self._anatomy = anatomy.Anatomy(channels, layers)
-        self._layer_hash = None if layers is None else _hash_table(layers)
+        self._side_tables = {anatomy.CHANNELS: _hash_if_found(channels, anatomy.CHANNEL_COLUMNS)}
+        if options.layers != "none":
+            self._side_tables[anatomy.LAYERS] = _hash_if_found(layers, anatomy.LAYER_COLUMNS)
         self._channel_hashes: dict[int, str] = {}
 
         sessions = sessions[sessions["has_nwb"].eq(True)] if "has_nwb" in sessions else sessions
@@ -101,11 +116,15 @@ class Neuropixels(_Survey):
         self.sessions = sessions.set_axis(ids.astype(str).tolist())
         published = sessions.get("published_at", pd.Series(dtype="str")).dropna()
         self.credit = Credit(max(published, default="")[:10] or None, TERMS, NEUROPIXELS)
-        if layers is None and options.layers != "none":
-            self.notes = [
-                f"{self.uri} has no {anatomy.LAYERS}, so units have no cortical layer. "
-                f"For layers, add --set layers={LAYER_TABLE}"
-            ]
+        lacks = {
+            anatomy.CHANNELS: "no left-right position but that in their file.",
+            anatomy.LAYERS: f"no cortical layer. For layers, add --set layers={LAYER_TABLE}",
+        }
+        self.notes = [
+            f"{self.uri} has no {table}, so units that are read now get {lacks[table]}"
+            for table, found in self._side_tables.items()
+            if found is None
+        ]
 
     def offer(self, name: str) -> Offer:
         file = self._file(f"session_{name}/session_{name}.nwb")
@@ -114,13 +133,15 @@ class Neuropixels(_Survey):
             recording = file.read_hdf5(read_nwb_file)
             return self._anatomy.amend(_of_session(recording, name))
 
-        version = [file.version(), self._channel_hashes.get(int(name)), self._layer_hash]
-        return Offer(version, [file], read)
+        tables = dict(self._side_tables)
+        if own := self._channel_hashes.get(int(name)):
+            tables[anatomy.CHANNELS] = own
+        return Offer(file.version(), [file], read, side_tables=tables)
 
     def _table(self, key: str, columns: list[str]) -> pd.DataFrame | None:
         try:
             return self._parse(self._store.read(self._root + key), key, columns)
-        except MissingError:
+        except (MissingError, ForbiddenError):
             return None
 
     def _parse(self, data: bytes, key: str, columns: list[str]) -> pd.DataFrame:
@@ -137,7 +158,7 @@ class Neuropixels(_Survey):
             table = BytesIO(client.get(origin)) if "://" in origin else origin
         except ArchiveError as error:
             raise ArchiveError(f"{error} Or do without layers: --set layers=none.") from None
-        with naming(origin):
+        with naming(shown_place(origin)):
             return anatomy.read_csv(table, anatomy.LAYER_COLUMNS)
 
 
@@ -197,6 +218,10 @@ def _lists(values: pd.Series, owners: pd.Series, ids: pd.Series) -> pd.Series:
     """Gather each session's distinct values."""
     found = {owner: sorted(set(own.dropna())) for owner, own in values.groupby(owners)}
     return ids.map(lambda session: found.get(session, []))
+
+
+def _hash_if_found(table: pd.DataFrame | None, columns: list[str]) -> str | None:
+    return None if table is None else _hash_table(table[columns])
 
 
 def _hash_table(table: pd.DataFrame) -> str:

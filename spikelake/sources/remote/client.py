@@ -1,11 +1,11 @@
 """HTTP that outlasts a server's bad moments, and says clearly when it cannot."""
 
 import json
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import httpx
 
@@ -15,6 +15,8 @@ from spikelake.version import __version__
 Result = TypeVar("Result")
 CONNECTIONS = 24
 LONGEST_WAIT = 60.0
+# A user and password, also after a mistyped scheme or none, and with a slash left unescaped.
+LOGIN = re.compile(r"^((?:[\w+.-]+:/+)?+)(?:[^/?#]*@|[^/:\[]*:(?!\d*/)[^@]*@)")
 
 
 class ArchiveError(SpikelakeError):
@@ -27,6 +29,10 @@ class MissingError(ArchiveError):
 
 class RefusedError(ArchiveError):
     """The server will not give the file. A signed link may have lapsed."""
+
+
+class ForbiddenError(RefusedError):
+    """A 403, which is also how a bucket that may not be listed says that a key is absent."""
 
 
 class TransientError(ArchiveError):
@@ -46,9 +52,25 @@ def shown(url: str) -> str:
 
     >>> shown("https://ann:secret@example.org/a.nwb?signature=1")
     'https://example.org/a.nwb'
+    >>> shown("ann:sec/ret@example.org?signature=1"), shown("http://example.org:80/a@1")
+    ('example.org', 'http://example.org:80/a@1')
     """
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    return re.split("[?#]", LOGIN.sub(r"\1", url.strip()))[0]
+
+
+def shown_place(origin: str) -> str:
+    """Like `shown`, for what may as well be a path."""
+    return shown(origin) if re.search(r":/|:.*@|\?.*=", origin) else origin
+
+
+def root_address(origin: str) -> str:
+    """Return an address to which a path can be added."""
+    if set(origin) & set("?#"):
+        raise InputError(
+            f"--from takes an address without `?` or `#`, such as {shown(origin)}. "
+            "Give any login as user:password@host, percent-encoded."
+        )
+    return origin.rstrip("/")
 
 
 class Client:
@@ -76,8 +98,9 @@ class Client:
             with self._http.stream(method, url, headers=headers) as response:
                 _check(response, url)
                 yield response
-        except (httpx.UnsupportedProtocol, httpx.InvalidURL) as error:
-            raise InputError(f"{shown(url)} is not an address to fetch from ({error}).") from None
+        except (httpx.UnsupportedProtocol, httpx.InvalidURL):
+            # The library's own message may quote a part of the password.
+            raise InputError(f"{shown(url)} is not a well-formed http(s) address.") from None
         except httpx.TimeoutException:
             raise Interrupted("the server stalled") from None
         except httpx.ConnectError as error:
@@ -130,4 +153,5 @@ def _check(response: httpx.Response, url: str) -> None:
         raise Interrupted(answer, float(wait) if wait.isdecimal() else 0.0)
     if status in (404, 410):
         raise MissingError(f"{shown(url)}: {answer}.")
-    raise RefusedError(f"{shown(url)}: {answer}. Check that the data are public.")
+    refusal = ForbiddenError if status == 403 else RefusedError
+    raise refusal(f"{shown(url)}: {answer}. Check that the data are public.")

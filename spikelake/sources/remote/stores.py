@@ -8,7 +8,14 @@ from xml.etree import ElementTree
 
 from spikelake.errors import InputError
 from spikelake.sources.format import naming
-from spikelake.sources.remote.client import ArchiveError, Client, MissingError, shown
+from spikelake.sources.remote.client import (
+    ArchiveError,
+    Client,
+    MissingError,
+    root_address,
+    shown,
+    shown_place,
+)
 from spikelake.sources.remote.files import Digest, File, LocalFile, RemoteFile
 
 
@@ -35,13 +42,15 @@ def open_store(origin: str, client: Client, *, whole_files: bool = False) -> Sto
         return Bucket(origin, client, whole_files)
     folder = Path(origin.removeprefix("file://")).expanduser()
     if not folder.is_dir():
-        raise InputError(f"{origin} is neither a folder nor an http(s) address. Check --from.")
+        raise InputError(
+            f"{shown_place(origin)} is neither a folder nor an http(s) address. Check --from."
+        )
     return Folder(folder.resolve())
 
 
 class Bucket(Store):
     def __init__(self, url: str, client: Client, whole_files: bool) -> None:
-        self._url, self._client, self._whole_files = url.rstrip("/"), client, whole_files
+        self._url, self._client, self._whole_files = root_address(url), client, whole_files
         self.uri = shown(self._url)
 
     def file(self, key: str, digest: Digest | None = None, version_id: str | None = None) -> File:
