@@ -11,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/spikelake demo
 
 test: lint
-	$(BIN)/pytest $(PYTEST_OPTIONS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(PYTEST_OPTIONS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -132,32 +132,40 @@ def spike_span(times: np.ndarray, offsets: np.ndarray) -> tuple[float, float] | 
 
 def repair_trials(trials: Any, span: tuple[float, float] | None, notes: list[str]) -> pd.DataFrame:
     table = pd.DataFrame({"start_time": []} if trials is None else trials)
-    if table.index.name != "row":  # A table from a file comes with that file's row numbers.
-        table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
+    # A table from a file comes with that file's row numbers.
+    numbers = table.index if table.index.name == "row" else np.arange(1, len(table) + 1)
     if "start_time" not in table:
         raise InputError(f"Trials need a start_time column, but have {some(table.columns)}.")
     if len(table) > MAX_TRIALS:
         raise InputError(f"A session holds at most {MAX_TRIALS:,} trials, not {len(table):,}.")
-    bounds = table.reindex(columns=["start_time", "stop_time"]).astype(np.float64)
-    starts, stops = (bounds[name].where(np.isfinite(bounds[name])) for name in bounds)
+    starts, stops = (_finite_times(table, name) for name in ("start_time", "stop_time"))
     faults = {
-        "with no start_time, which features skip": starts.isna(),
-        "with no stop_time (NaN), stored as NULL": stops.isna(),
+        "with no start_time, which features skip": np.isnan(starts),
+        "with no stop_time (NaN), stored as NULL": np.isnan(stops),
         "with stop_time before start_time, stored as NULL": stops < starts,
     }
     if span:
         faults["outside the span of the spikes"] = (starts > span[1]) | (stops < span[0])
     for fault, rows in faults.items():
         if rows.any():
-            which = "" if rows.all() else f" (rows {some(rows.index[rows])})"
+            which = "" if rows.all() else f" (rows {some(numbers[rows])})"
             notes.append(f"{counted(int(rows.sum()), 'trial')} {fault}{which}")
-    names = table["stimulus_name"] if "stimulus_name" in table else pd.Series(index=table.index)
-    table = table.assign(
-        start_time=starts,
-        stop_time=stops.mask(stops < starts),
-        stimulus_name=names.astype("str").fillna("trials"),
+    table = table.reset_index(drop=True)
+    table["start_time"], table["stop_time"] = starts, np.where(stops < starts, np.nan, stops)
+    named = "stimulus_name" in table
+    table["stimulus_name"] = (
+        table["stimulus_name"].astype("str").fillna("trials") if named else "trials"
     )
+    if (starts[1:] >= starts[:-1]).all():
+        return table
     return table.sort_values("start_time", kind="stable", ignore_index=True)
+
+
+def _finite_times(table: pd.DataFrame, name: str) -> np.ndarray:
+    if name not in table:
+        return np.full(len(table), np.nan)
+    times = table[name].to_numpy(np.float64, na_value=np.nan)
+    return np.where(np.isfinite(times), times, np.nan)
 
 
 def assume_observed(
@@ -166,9 +174,10 @@ def assume_observed(
     if span is None:
         notes.append("no spikes and no declared observed time, so rates are NULL")
         return []
-    inside = trials[(trials["start_time"] <= span[1]) & (trials["stop_time"] >= span[0])]
-    start = float(np.min(inside["start_time"].to_numpy(), initial=span[0]))
-    stop = float(np.max(inside["stop_time"].to_numpy(), initial=span[1]))
+    starts, stops = trials["start_time"].to_numpy(), trials["stop_time"].to_numpy()
+    inside = (starts <= span[1]) & (stops >= span[0])
+    start = float(np.min(starts[inside], initial=span[0]))
+    stop = float(np.max(stops[inside], initial=span[1]))
     notes.append(f"assumed that observed time runs from {start:.10g} to {stop:.10g} s")
     return [(start, stop)]
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from spikelake.catalog.entries import FORMAT_VERSION, encode, numbered, read_document
+from spikelake.catalog.entries import FORMAT_VERSION, encode, numbered, read_document, sealed
 from spikelake.catalog.snapshot import Output, Outputs, Pack, Slot, Snapshot, TableFiles
 from spikelake.catalog.sql import connect
 from spikelake.catalog.storage import Storage, unique_name
@@ -97,7 +97,7 @@ def write_checkpoint(storage: Storage, snapshot: Snapshot) -> None:
             )
             sections.append({"section": section, **own})
     document = {"format": FORMAT_VERSION, "sections": sections, "tables": tables}
-    storage.create(checkpoint_path(snapshot.version), encode(document))
+    storage.create(checkpoint_path(snapshot.version), sealed(document))
 
 
 def _store(storage: Storage, suffix: str, data: bytes) -> dict[str, str]:
@@ -117,15 +117,27 @@ def _compact(storage: Storage, files: TableFiles) -> TableFiles:
                 connection.sql(rows_of(storage, TableFiles((), files.loose))).count("*").fetchall()
             )
     kept = _packs_to_keep(files.packs[: min(worn, default=None)], rows)
-    merged = rows_of(storage, TableFiles(files.packs[len(kept) :], files.loose), with_file=True)
-    return TableFiles((*kept, _pack(storage, merged)), (), files.n_files)
+    merged = TableFiles(files.packs[len(kept) :], files.loose)
+    _check(storage, merged)
+    pack = _pack(storage, rows_of(storage, merged, with_file=True))
+    return TableFiles((*kept, pack), (), files.n_files)
 
 
 def _compact_runs(storage: Storage, snapshot: Snapshot) -> TableFiles:
     packs = snapshot.tables.get(RUNS, TableFiles()).packs
     kept = _packs_to_keep(packs, len(snapshot.runs))
+    _check(storage, TableFiles(packs[len(kept) :]))
     merged = runs_query(storage, packs[len(kept) :], snapshot.runs)
     return TableFiles((*kept, _pack(storage, f"SELECT *, '' AS _file FROM ({merged})")), (), 1)
+
+
+def _check(storage: Storage, files: TableFiles) -> None:
+    """A pack gets a hash of its own, which would vouch for any damage that went into it."""
+    hashes = {pack.path: pack.hash for pack in files.packs}
+    hashes |= {path: Path(path).stem[16:] for path in files.loose}
+    for path, local in zip(hashes, storage.local_files(list(hashes)), strict=True):
+        if not hash_bytes(Path(local).read_bytes()).startswith(hashes[path]):
+            raise DamagedFileError(local)
 
 
 def _packs_to_keep(packs: tuple[Pack, ...], new_rows: int) -> tuple[Pack, ...]:

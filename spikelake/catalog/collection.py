@@ -6,6 +6,7 @@ is older than any writer. The oldest kept version is committed before anything i
 `restore` or `tag` either comes first, and is seen here, or comes second, and is refused.
 """
 
+import re
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ DAY = 86_400.0
 LONGEST_WRITER = 7 * DAY
 # How long a reader or a compaction may go on using a checkpoint after the next one is written.
 LONGEST_READER = DAY
+# A lake may share its folder with other files, and those are not ours to delete.
+OUR_NAMES = re.compile(r"(\w+/)+(\d+\.json\.)?[0-9a-f]{32}\.(parquet|json|probe|staged|zarr/.+)")
 
 
 @dataclass(frozen=True)
@@ -78,13 +81,8 @@ class _History:
     """What is on storage, and which of it the log has ever named."""
 
     def __init__(self, storage: Storage, latest: Snapshot, keep_since: float) -> None:
-        self.stored = {**storage.walk("tables"), **storage.walk("arrays")}
-        self._staged = {
-            path: found
-            for folder in (LOG, checkpoints.CHECKPOINTS)
-            for path, found in storage.walk(folder).items()
-            if ".staged" in path
-        }
+        self.stored = {**_ours(storage, "tables"), **_ours(storage, "arrays")}
+        self._staged = {**_ours(storage, LOG), **_ours(storage, checkpoints.CHECKPOINTS)}
         self._added: dict[int, set[str]] = {}
         self._storage, self.oldest = storage, 0
         for version in range(1, latest.version + 1):
@@ -118,13 +116,17 @@ class _History:
         }
 
 
+def _ours(storage: Storage, folder: str) -> dict[str, tuple[int, float]]:
+    return {p: found for p, found in storage.walk(folder).items() if OUR_NAMES.fullmatch(p)}
+
+
 def _files(outputs: Iterable[Output]) -> set[str]:
     return {path for output in outputs for path in output.files}
 
 
 def _old_checkpoints(storage: Storage, oldest: int, tagged: list[int]) -> dict[str, int]:
     """Keep the recent checkpoints, and those from which the oldest and tagged versions open."""
-    index, headers = storage.walk(checkpoints.INDEX), storage.walk(checkpoints.CHECKPOINTS)
+    index, headers = _ours(storage, checkpoints.INDEX), storage.walk(checkpoints.CHECKPOINTS)
     paths = {
         v: checkpoints.checkpoint_path(v) for v in versions_in(storage, checkpoints.CHECKPOINTS)
     }

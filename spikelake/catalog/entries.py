@@ -11,10 +11,12 @@ from spikelake.catalog.schema import VIEWS
 from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot, TableFiles
 from spikelake.catalog.storage import Storage
 from spikelake.errors import DamagedFileError, LakeError
+from spikelake.hashing import hash_bytes
 from spikelake.version import __version__
 
 FORMAT_VERSION = 1
 LOG = "_log"
+HASH_KEY = b',"hash":'
 Entry = Mapping[str, Any]
 
 
@@ -60,10 +62,20 @@ def encode(document: Any) -> bytes:
     return json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
 
 
+def sealed(document: Entry) -> bytes:
+    """Encode an entry or a checkpoint, ending with the hash of all that comes before."""
+    return _with_hash(encode(document).removesuffix(b"}"))
+
+
+def _with_hash(body: bytes) -> bytes:
+    return body + HASH_KEY + f'"{hash_bytes(body)}"}}'.encode()
+
+
 def read_document(storage: Storage, path: str) -> Entry:
     """Read an entry or a checkpoint, unless it is of a newer format."""
+    data = storage.read(path)
     try:
-        document = json.loads(storage.read(path))
+        document = json.loads(data)
         newer = document["format"] > FORMAT_VERSION
     except (ValueError, LookupError, TypeError):
         raise DamagedFileError(storage.location(path)) from None
@@ -72,6 +84,8 @@ def read_document(storage: Storage, path: str) -> Entry:
             f"The lake at {storage} has format {document['format']}, but spikelake "
             f"{__version__} reads up to {FORMAT_VERSION}. Upgrade spikelake."
         )
+    if "hash" in document and data != _with_hash(data.rpartition(HASH_KEY)[0]):  # TEMPORARY
+        raise DamagedFileError(storage.location(path))
     return document
 
 

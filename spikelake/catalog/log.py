@@ -21,11 +21,11 @@ from spikelake.catalog import checkpoints
 from spikelake.catalog.entries import (
     LOG,
     author,
-    encode,
     make_entry,
     numbered,
     read_entry,
     replay,
+    sealed,
     versions_in,
 )
 from spikelake.catalog.snapshot import Draft, Slot, Snapshot
@@ -97,7 +97,7 @@ class Catalog:
             result = change(draft)
             if (entry := make_entry(draft, step, parameters)) is None:
                 break
-            data = encode(entry)
+            data = sealed(entry)
             if self.storage.create(f"{LOG}/{numbered(draft.version)}", data):
                 self._latest = replay(draft.base, [json.loads(data)])
                 if checkpoints.is_due(self._latest):

@@ -74,7 +74,7 @@ class Database:
         local = self._storage.local_files(paths)
         allowed = ", ".join(map(literal, {*local, *map(glob.escape, local)}))
         self.connection.execute(f"""
-            SET allowed_paths = [{allowed}]; SET temp_directory = '';
+            SET allowed_paths = [{allowed}]; SET temp_directory = ''; SET http_proxy = '';
             SET autoload_known_extensions = false; SET enable_external_access = false;
             SET lock_configuration = true""")
 

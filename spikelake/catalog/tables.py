@@ -53,7 +53,9 @@ def write_table(
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", store_schema=False)
     data = memoryview(sink.getvalue())
-    record = {"path": f"tables/{name}/{unique_name()}.parquet", "hash": hash_bytes(data)}
+    own = hash_bytes(data)
+    # The name ends as the hash begins, so that compaction can check a file by its path alone.
+    record = {"path": f"tables/{name}/{unique_name()[:16]}{own[:16]}.parquet", "hash": own}
     if current and current["hash"] == record["hash"]:
         return current
     storage.write(record["path"], data.tobytes())

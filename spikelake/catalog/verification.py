@@ -16,7 +16,7 @@ from spikelake.report import Report, progress
 def verify(catalog: Catalog, at: int | str | None = None) -> tuple[Report, list[Output], bool]:
     """Return a report, the outputs with a bad file, and whether a checkpoint has one."""
     storage, report = catalog.storage, Report()
-    snapshot = _from_the_log(catalog, at)
+    snapshot, tagged = _from_the_log(catalog, at)
     outputs, damaged = list(snapshot.outputs.values()), []
     with progress("Checking files", len(outputs)) as advance:
         for output in outputs:
@@ -24,24 +24,39 @@ def verify(catalog: Catalog, at: int | str | None = None) -> tuple[Report, list[
                 damaged.append(output)
                 report.failures += [f"{fault}. {_remedy(output)}" for fault in faults]
             advance()
-    stale_index = []
-    for version in [
-        v for v in versions_in(storage, checkpoints.CHECKPOINTS) if v <= snapshot.version
-    ][-1:]:
-        try:
-            stale_index = _faults(storage, checkpoints.files_of(storage, version))
-        except DamagedFileError as error:
-            stale_index = [f"{error.args[0]} {error.fault}"]
+    seen = {path for output in outputs for path in output.files}
+    for tag, version in tagged.items():
+        for output in version.outputs.values():
+            older = {path: own for path, own in output.files.items() if path not in seen}
+            seen.update(older)
+            report.failures += [
+                f"{fault}. The tag {tag} needs it. Copy it from a backup, or delete the tag."
+                for fault in _faults(storage, older)
+            ]
+    stale_index = _index_faults(storage, [own.version for own in (snapshot, *tagged.values())])
     report.failures += [
         f"{fault}. It is an index: `spikelake verify --repair` rebuilds it."
         for fault in stale_index
     ]
-    files = counted(sum(len(output.files) for output in outputs), "file")
+    files = counted(len(seen), "file")
     report.results.append(
         f"checked {files} of version {snapshot.version}"
+        + (f" and {counted(len(tagged), 'tag')}" if tagged else "")
         + ("" if report.failures else ": all sound")
     )
     return report, damaged, bool(stale_index)
+
+
+def _index_faults(storage: Storage, versions: list[int]) -> list[str]:
+    """Check the checkpoints from which these versions open."""
+    stored, faults = versions_in(storage, checkpoints.CHECKPOINTS), []
+    starts = {max((n for n in stored if n <= version), default=0) for version in versions}
+    for start in sorted(starts - {0}):
+        try:
+            faults += _faults(storage, checkpoints.files_of(storage, start))
+        except DamagedFileError as error:
+            faults.append(f"{error.args[0]} {error.fault}")
+    return faults
 
 
 def clear_checkpoints(catalog: Catalog) -> None:
@@ -56,12 +71,12 @@ def withdraw(draft: Draft, damaged: list[Output]) -> None:
             draft.remove(output.slot)
 
 
-def _from_the_log(catalog: Catalog, at: int | str | None) -> Snapshot:
-    """Replay every entry, so that neither a bad entry nor a bad checkpoint can hide."""
+def _from_the_log(catalog: Catalog, at: int | str | None) -> tuple[Snapshot, dict[str, Snapshot]]:
+    """Replay every entry, to give a version or else the newest and the tagged ones."""
     storage = catalog.storage
     if not (versions := versions_in(storage, LOG)):
         with suppress(DamagedFileError):
-            return catalog.snapshot(at)
+            return catalog.snapshot(at), {}
     try:
         entries = [
             read_entry(storage, version) for version in range(1, max(versions, default=1) + 1)
@@ -71,7 +86,13 @@ def _from_the_log(catalog: Catalog, at: int | str | None) -> Snapshot:
             f"{error.args[0]} {error.fault}. The log cannot be rebuilt: copy that file from a backup."
         ) from None
     latest = replay(Snapshot(), entries)
-    return latest if at is None else replay(Snapshot(), entries[: resolve(latest, at)])
+
+    def version(name: int | str) -> Snapshot:
+        return replay(Snapshot(), entries[: resolve(latest, name)])
+
+    if at is not None:
+        return version(at), {}
+    return latest, {tag.slot.name: version(tag.slot.name) for tag in latest.find("tag")}
 
 
 def _faults(storage: Storage, files: Mapping[str, str]) -> list[str]:

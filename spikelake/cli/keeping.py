@@ -113,14 +113,14 @@ def remove(*names: str, where: str | None = None, lake: LakePath = None) -> None
     names
         Sessions, data sets, features, fitted models or label schemes.
     where
-        Remove each whole session that has a unit meeting this SQL condition.
+        Remove the sessions that meet this SQL condition.
     """
     perform(lambda: open(lake).remove(*names, where=where))
 
 
 @app.command(sort_key=26)
 def verify(*, repair: bool = False, at: At = None, lake: LakePath = None) -> None:
-    """Check every file against its checksum, and say how to rebuild a damaged one.
+    """Check the files of the newest and the tagged versions, and say how to rebuild a damaged one.
 
     Parameters
     ----------

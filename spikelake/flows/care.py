@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from spikelake.catalog import verification
 from spikelake.catalog.log import Catalog
-from spikelake.catalog.snapshot import Draft, Slot, Snapshot
+from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
 from spikelake.catalog.sql import Database
 from spikelake.errors import InputError, NotFoundError, counted, some
 from spikelake.models.serving import settle_serving
@@ -14,7 +14,7 @@ from spikelake.report import Report
 def remove(catalog: Catalog, names: Sequence[str], where: str | None = None) -> Report:
     """Remove sessions, data sets, features, models or label schemes, with all that needs them.
 
-    `where` chooses the sessions that have a matching unit. Earlier versions keep everything.
+    `where` chooses sessions, all of whose units must meet it. Earlier versions keep everything.
     """
     if not names and where is None:
         raise InputError("Name what to remove, or choose sessions with --where.")
@@ -23,10 +23,7 @@ def remove(catalog: Catalog, names: Sequence[str], where: str | None = None) -> 
         known = _removable(draft)
         chosen = [_find(known, name) for name in names]
         if where is not None:
-            units = Database(catalog.storage, draft.base).units(where, "session_id")
-            if units.empty:
-                raise InputError(f"No unit meets `{where}`.")
-            chosen += [f"session:{name}" for name in sorted(set(units["session_id"]))]
+            chosen += [f"session:{name}" for name in _sessions_where(catalog, draft.base, where)]
         for name in chosen:
             for slot in known[name]:
                 draft.remove(slot)
@@ -43,6 +40,8 @@ def verify(catalog: Catalog, at: int | str | None, *, repair: bool) -> Report:
 
     def change(draft: Draft) -> None:
         verification.withdraw(draft, damaged)
+        if bad_index:  # A new version makes those who have the lake open leave the old index.
+            draft.put(Output(Slot("index"), str(draft.version)))
         _mend_serving(draft)
 
     if bad_index:
@@ -54,6 +53,19 @@ def verify(catalog: Catalog, at: int | str | None, *, repair: bool) -> Report:
         ", and rebuilt the index" if bad_index else ""
     )
     return Report([*report.results, done], notes=report.failures)
+
+
+def _sessions_where(catalog: Catalog, snapshot: Snapshot, where: str) -> list[str]:
+    whole = "count(*) OVER (PARTITION BY session_id) = n_units AS whole"
+    units = Database(catalog.storage, snapshot).units(where, f"session_id, {whole}")
+    if units.empty:
+        raise InputError(f"No unit meets `{where}`.")
+    if partly := sorted(set(units["session_id"][~units["whole"]])):
+        raise InputError(
+            f"Only some units of {some(partly)} meet `{where}`, and a session is removed whole. "
+            "Name the sessions, or leave those units out of your queries."
+        )
+    return sorted(set(units["session_id"]))
 
 
 def _removable(snapshot: Snapshot) -> dict[str, list[Slot]]:

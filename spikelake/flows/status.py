@@ -49,7 +49,9 @@ def _labels(database: Database) -> Iterator[Status]:
     )
     for scheme in sorted({*held, *aside}):
         rest = (
-            f", {aside[scheme]:,} set aside because their spikes changed" if aside[scheme] else ""
+            f", {aside[scheme]:,} set aside because their spikes changed or left"
+            if aside[scheme]
+            else ""
         )
         yield Status("labels", scheme, False, counted(held[scheme], "unit") + rest)
 

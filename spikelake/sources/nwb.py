@@ -17,13 +17,14 @@ from spikelake.sources.nwb_tables import (
     column_offsets,
     describe,
     interval_groups,
-    read_table,
+    read_columns,
 )
 from spikelake.trains import split
 
 LIGHT_NAMES = re.compile("opto|photostim", re.IGNORECASE)
 EXCLUDED = "excluded_from_features"
 ALLEN_LFP = re.compile(r"probe_\w+_lfp\.nwb|lfp_probe_\w+\.nwb")
+Columns = dict[str, Any]
 
 
 class NoUnitsError(InputError):
@@ -65,11 +66,11 @@ def read_nwb_file(file: h5py.File, arrays: Arrays) -> Recording:
     notes: list[str] = []
     waveforms = _waveforms(units, notes)
     taken = ("spike_times", "obs_intervals", *(["waveform_mean"] if waveforms else []))
-    table = read_table(units, notes, skip=taken)
+    table = read_columns(units, notes, skip=taken)
     described = describe(file)
     return {
         "offsets": offsets,
-        "units": _name_unit_columns(table, file),
+        "units": _unit_table(table, file),
         "observed": _observed(units),
         **waveforms,
         **_intervals(file, notes),
@@ -116,62 +117,69 @@ def _observed(units: h5py.Group) -> list[np.ndarray] | None:
     return split(units["obs_intervals"][()], column_offsets(units, "obs_intervals"))
 
 
-def _name_unit_columns(units: pd.DataFrame, file: h5py.File) -> pd.DataFrame:
+def _unit_table(units: Columns, file: h5py.File) -> pd.DataFrame:
     """Fill the lake's own columns from NWB's, which all stay as they were too."""
-    units = units.rename(columns={"source_unit_id": "source_unit_id_in_file"})
-    units = units.rename(columns={"id": "source_unit_id"})
+    units = _renamed(units, {"source_unit_id": "source_unit_id_in_file", "id": "source_unit_id"})
     electrode = _first_electrodes(units, file)
-    location = units.get("location", electrode.get("location"))
-    if location is not None:
-        # Some labs write "brain_region: ALM; cortical_layer: 5; ..." for a location.
-        location = location.astype("str")
-        named = location.str.extract(r"brain_region: *([^;]*)", expand=False)
-        found = {
-            "location": location,
-            "area": named.fillna(location).mask(lambda area: area.isin(["", "unknown", "N/A"])),
-            "layer": location.str.extract(r"cortical_layer: *(\d[^;]*)", expand=False),
-        }
-        units = units.assign(**{name: v for name, v in found.items() if name not in units})
-    if "probe" not in units:
-        units["probe"] = units.get("electrode_group", electrode.get("group_name"))
+    if (given := units.get("location", electrode.get("location"))) is not None:
+        places = [None if place is None else str(place) for place in given]
+        areas, layers = zip(*map(_area_and_layer, places), strict=True) if places else ((), ())
+        for name, cells in {"location": places, "area": areas, "layer": layers}.items():
+            units.setdefault(name, pd.array(cells, dtype="str"))
+    units.setdefault("probe", units.get("electrode_group", electrode.get("group_name")))
     if "quality" in units:  # "[]" is how MATLAB prints nothing.
-        units["quality"] = units["quality"].mask(units["quality"].isin(["[]"]))
-    return units
+        units["quality"] = [None if cell == "[]" else cell for cell in units["quality"]]
+    return pd.DataFrame(units)
 
 
-def _first_electrodes(units: pd.DataFrame, file: h5py.File) -> pd.DataFrame:
+def _renamed(columns: Columns, names: dict[str, str]) -> Columns:
+    return {names.get(name, name): cells for name, cells in columns.items()}
+
+
+def _area_and_layer(location: str | None) -> tuple[str | None, str | None]:
+    # Some labs write "brain_region: ALM; cortical_layer: 5; ..." for a location.
+    named = re.search(r"brain_region: *([^;]*)", location or "")
+    layer = re.search(r"cortical_layer: *(\d[^;]*)", location or "")
+    area = named[1] if named else location
+    return None if area in ("", "unknown", "N/A") else area, layer[1] if layer else None
+
+
+def _first_electrodes(units: Columns, file: h5py.File) -> Columns:
     """Return the location and group of each unit's main electrode, where the file says."""
-    if ELECTRODES not in file:
-        return pd.DataFrame(index=units.index)
-    group = file[ELECTRODES]
-    unwanted = set(group) - {"id", "location", "group_name"}
-    table = read_table(group, [], skip=unwanted)
-    if "peak_channel_id" in units and table["id"].is_unique:
-        return table.set_index("id").reindex(units["peak_channel_id"]).set_axis(units.index)
-    if "electrodes" in units:
-        rows = [cell[0] if isinstance(cell, list) else cell for cell in units["electrodes"]]
-        return table.reindex(rows).set_axis(units.index)
-    return pd.DataFrame(index=units.index)
+    if (group := file.get(ELECTRODES)) is None:
+        return {}
+    table = read_columns(group, [], skip=set(group) - {"id", "location", "group_name"})
+    ids = table.pop("id").tolist()
+    if "peak_channel_id" in units and len(set(ids)) == len(ids):
+        wanted = units["peak_channel_id"]
+    elif "electrodes" in units:
+        wanted = [cell[0] if isinstance(cell, list) else cell for cell in units["electrodes"]]
+        ids = range(len(ids))
+    else:
+        return {}
+    return {
+        name: list(map(dict(zip(ids, cells, strict=True)).get, wanted))
+        for name, cells in table.items()
+    }
 
 
 def _intervals(file: h5py.File, notes: list[str]) -> dict[str, Any]:
     """Read every interval table as trials, except invalid times, which are gaps."""
     trials, gaps, light = [], None, []
     for name, group in interval_groups(file).items():
-        table = read_table(group, notes)
-        table = table.rename(
-            columns={"id": "source_trial_id"} if "source_trial_id" not in table else {}
-        )
+        columns = read_columns(group, notes)
+        if "source_trial_id" not in columns:
+            columns = _renamed(columns, {"id": "source_trial_id"})
         if name == EXCLUDED:
-            light.append(table)
-            continue
-        if name == "invalid_times":
-            gaps = table
-            continue
-        if LIGHT_NAMES.search(name):
-            light.append(table.dropna(subset=["start_time", "stop_time"]))
-        given = table["stimulus_name"].replace("", name) if "stimulus_name" in table else name
-        trials.append(table.assign(stimulus_name=given, source_table=name))
+            light.append(pd.DataFrame(columns))
+        elif name == "invalid_times":
+            gaps = pd.DataFrame(columns)
+        else:
+            given = columns.get("stimulus_name")
+            stimuli = name if given is None else [name if own == "" else own for own in given]
+            trials.append(pd.DataFrame(columns | {"stimulus_name": stimuli, "source_table": name}))
+            if LIGHT_NAMES.search(name):
+                light.append(trials[-1].dropna(subset=["start_time", "stop_time"]))
     if light:
         notes.append(f"{sum(map(len, light)):,} periods of light stimulation stay out of features")
     return {

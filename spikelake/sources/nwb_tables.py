@@ -1,6 +1,7 @@
 """The tables and descriptions that all NWB 2 files lay out alike."""
 
 from collections.abc import Collection
+from typing import Any
 
 import h5py
 import numpy as np
@@ -19,6 +20,10 @@ WIDEST_COLUMN = 64
 
 
 def read_table(group: h5py.Group, notes: list[str], skip: Collection[str] = ()) -> pd.DataFrame:
+    return pd.DataFrame(read_columns(group, notes, skip))
+
+
+def read_columns(group: h5py.Group, notes: list[str], skip: Collection[str] = ()) -> dict[str, Any]:
     """Read a DynamicTable: ragged columns become lists, and references the names they point to."""
     names, n_rows = set(group), len(group["id"])
     columns, left = {}, []
@@ -46,12 +51,13 @@ def read_table(group: h5py.Group, notes: list[str], skip: Collection[str] = ()) 
         columns[name] = cells
     if left:
         notes.append(f"left the large columns of {group.name} in the file: {some(left)}")
-    return pd.DataFrame(columns)
+    return columns
 
 
 def _referenced_names(dataset: h5py.Dataset, references: np.ndarray) -> np.ndarray:
     # Finding an object's name searches the file, so do it once for each object.
-    targets = [dataset.file[reference] if reference else None for reference in references]
+    file = dataset.file
+    targets = [file[reference] if reference else None for reference in references]
     names = {
         target: target.name.rpartition("/")[2] for target in set(targets) if target is not None
     }

@@ -42,7 +42,10 @@ def checked_query(connection: duckdb.DuckDBPyConnection, text: str, tables: Sequ
         advice = " A PIVOT must list its values, with IN." if "pivot" in text.lower() else ""
         raise InputError(ONLY_QUERIES + advice)
     nodes = list(_nodes(tree["statements"]))
-    own = [cte["key"].lower() for node in nodes for cte in node.get("cte_map", {}).get("map", ())]
+    own = {cte["key"].lower() for node in nodes for cte in node.get("cte_map", {}).get("map", ())}
+    if own:  # Outside a CTE's scope, its name could mean one of DuckDB's views of the server.
+        views = connection.execute("SELECT lower(view_name) FROM duckdb_views()").fetchall()
+        own -= {name for (name,) in views}
     for node in nodes:
         if "class" in node:
             _check_expression(node)
@@ -59,7 +62,7 @@ def _check_expression(node: dict[str, Any]) -> None:
         raise InputError(f"{name}() is not available here.")
 
 
-def _check_source(node: dict[str, Any], tables: Sequence[str], own: Sequence[str]) -> None:
+def _check_source(node: dict[str, Any], tables: Sequence[str], own: set[str]) -> None:
     if node["type"] not in SOURCES:
         raise InputError(ONLY_QUERIES)
     if node["type"] == "TABLE_FUNCTION":

@@ -43,7 +43,7 @@ def answer(path: str, request: Mapping[str, Any]) -> dict[str, Any]:
             kept = result.limit(most + 1).materialize()
             return {
                 "version": lake.version,
-                "columns": result.columns,
+                "columns": kept.columns,
                 "numeric": [bool(NUMERIC.fullmatch(kind.id)) for kind in result.types],
                 "truncated": len(kept) > most,
                 "body": _body(kept.limit(most), request["format"]),

@@ -76,12 +76,43 @@ def test_a_damaged_index_is_rebuilt_and_a_damaged_log_is_named(lake):
     for path in Path(lake.path, "_index").iterdir():
         path.write_bytes(b"")
     with pytest.raises(SpikelakeError, match="spikelake verify"):
-        spikelake.open(lake.path).sql("FROM units")
+        lake.sql("FROM units")
     spikelake.open(lake.path).verify(repair=True)
-    assert value(spikelake.open(lake.path), "SELECT count(*) FROM units") == 40
-    Path(lake.path, "_log/0000000001.json").write_text("{")
-    with pytest.raises(SpikelakeError, match=r"0000000001.json is damaged.*backup"):
+    assert value(lake, "SELECT count(*) FROM units") == 40
+    for name in ("_checkpoints/0000000002.json", "_log/0000000001.json"):
+        assert value(spikelake.open(lake.path), "SELECT count(*) FROM units") == 40
+        path = Path(lake.path, name)
+        path.write_text(path.read_text().replace('"units"', '"unitr"'))
+        with pytest.raises(SpikelakeError, match=f"{name} is damaged"):
+            lake.verify()
+    with pytest.raises(SpikelakeError, match="is damaged"):
+        spikelake.open(lake.path).sql("FROM units")
+
+
+def test_compaction_takes_in_no_damage(lake, caplog):
+    lake.add([planted_session(seed) for seed in range(5)])
+    path = Path(lake.sql("FROM files WHERE name = 'units'")["path"][0])
+    sound = path.read_bytes()
+    path.write_bytes(sound.replace(b"local/day", b"local/dax"))
+    lake.compact()
+    assert f"{path} is damaged" in caplog.text
+    path.write_bytes(sound)
+    assert value(lake, "SELECT count(*) FROM units WHERE session_id LIKE 'local/day%'") == 40
+
+
+def test_verify_checks_what_only_a_tag_holds(lake):
+    name = lake.add(planted_session(0))
+    lake.tag("paper")
+    path_of(lake, "units").unlink()
+    lake.remove(name)
+    with pytest.raises(SpikelakeError, match="The tag paper needs it"):
         lake.verify()
+
+
+def test_a_condition_on_some_units_removes_no_session(lake):
+    lake.add(planted_session(0))
+    with pytest.raises(SpikelakeError, match="Only some units of local/day0"):
+        lake.remove(where="unit_index = 0")
 
 
 def test_gc_shows_its_plan_and_takes_only_what_nothing_needs(lake):
@@ -90,12 +121,13 @@ def test_gc_shows_its_plan_and_takes_only_what_nothing_needs(lake):
     lake.add(planted_session(1), replace=name)
     doomed = path_of(lake, "units")
     lake.add(planted_session(2), replace=name)
-    writing, abandoned = (
-        Path(lake.path, f"tables/units/{n}.parquet") for n in ("writing", "abandoned")
+    writing, abandoned, foreign = (
+        Path(lake.path, f"tables/units/{n}.parquet") for n in ("a" * 32, "b" * 32, "table1")
     )
-    for path in (writing, abandoned):
+    for path in (writing, abandoned, foreign):
         path.write_text("unpublished")
-    os.utime(abandoned, (0, time.time() - collection.LONGEST_WRITER - 60))
+    for path in (abandoned, foreign):
+        os.utime(path, (0, time.time() - collection.LONGEST_WRITER - 60))
 
     before = files_in(lake)
     assert "would delete 1 file left by interrupted writers" in str(lake.gc(keep_days=0))

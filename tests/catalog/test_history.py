@@ -116,3 +116,14 @@ def test_the_commands_show_history(lake, capsys):
     assert "holds what version 5 did" in output("restore", "figure 2")
     assert "all sound" in output("verify")
     assert "deleted the tag" in output("tag", "figure 2", "--delete")
+
+
+def test_a_report_describes_the_data_of_a_fit_though_they_have_left(tmp_path):
+    lake = spikelake.open(tmp_path / "simulated")
+    lake.add([planted_session(seed, modality="simulation") for seed in range(4)])
+    label_with_truth(lake)
+    lake.fit("logreg")
+    lake.remove("local/day0")
+    lake.report("logreg", output=tmp_path / "report.html")
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "32 units in 4 sessions of the data set local (a simulation)" in text

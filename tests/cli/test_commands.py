@@ -112,3 +112,9 @@ main({arguments})
 sys.exit(" ".join({heavy} & set(sys.modules)) or 0)"""
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_json_has_null_for_what_is_not_finite_at_any_depth(spikelake):
+    query = "SELECT [1, 'nan'::DOUBLE] AS x, {'a': '-inf'::DOUBLE} AS y, 'NaN' AS z; -- done"
+    text = spikelake("sql", query, "--format", "json")
+    assert json.loads(text) == [{"x": [1, None], "y": {"a": None}, "z": "NaN"}]

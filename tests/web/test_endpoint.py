@@ -53,6 +53,7 @@ REFUSED = [
     "SELECT current_setting('allowed_paths')",
     "FROM duckdb_settings()",
     "FROM pg_settings",
+    "FROM (WITH pg_settings AS (SELECT 1) SELECT 1), (SELECT name, setting FROM pg_settings)",
     "",
 ]
 

@@ -1,6 +1,7 @@
 """A query's result as a table to read, CSV, JSON or Parquet."""
 
 import csv
+import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -61,11 +62,11 @@ def _csv(result: DuckDBPyRelation, stream: TextIO, separator: str) -> None:
 
 def _json(result: DuckDBPyRelation, stream: TextIO) -> None:
     """JSON has no NaN or infinity, so they become null."""
-    fields = []
-    for number, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1):
-        finite = f"if(isfinite(#{number}), #{number}, NULL)"
-        fields += [literal(name), finite if kind.id in ("double", "float") else f"#{number}"]
+    fields = [f"{literal(name)}, #{number}" for number, name in enumerate(result.columns, 1)]
     stream.write("[")
     for row, (text,) in enumerate(result.project(f"json_object({', '.join(fields)})").iter_rows()):
+        if "NaN" in text or "Infinity" in text:
+            values = json.loads(text, parse_constant=lambda _: None)
+            text = json.dumps(values, ensure_ascii=False, separators=(",", ":"))
         stream.write(f",\n {text}" if row else text)
     stream.write("]\n")

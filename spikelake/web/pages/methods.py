@@ -83,7 +83,9 @@ def methods(
         f"the data set {source['dataset']} ({MODALITIES[source['modality']]})"
         for source in sources
     )
-    sentences = [f"The data were {data or 'no units'}{f', chosen by {where}' if where else ''}."]
+    sentences = [
+        f"The data were {data or 'units that are not in the lake now'}{f', chosen by {where}' if where else ''}."
+    ]
     sentences.append(description)
     if score:
         classes = ", ".join(fit.info["classes"])

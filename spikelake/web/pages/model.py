@@ -1,9 +1,12 @@
 """A fitted model: its scores beside those of its rivals, its figures and its methods."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from spikelake.catalog.log import Catalog
+from spikelake.catalog.snapshot import Output
 from spikelake.catalog.views import literal
-from spikelake.errors import NotFoundError
+from spikelake.errors import InputError, LakeError, NotFoundError
 from spikelake.models.jobs import FAMILIES, job_of
 from spikelake.web.edition import Edition, lasting
 from spikelake.web.pages.methods import methods
@@ -79,12 +82,7 @@ def page(edition: Edition, name: str) -> dict[str, Any]:
     fit = edition.snapshot.fit(name)
     family, quoted = FAMILIES[fit.info["step"]], literal(name)
     [state] = (entry for entry in models(edition) if entry["name"] == name)
-    sources = edition.read(f"""
-        SELECT dataset, modality, count(DISTINCT unit_id) AS units,
-               count(DISTINCT session_id) AS sessions, any_value(citation) AS citation
-        FROM (SELECT unit_id FROM {UNITS[family]} WHERE model = {quoted})
-        JOIN units USING (unit_id) JOIN sessions USING (session_id)
-        LEFT JOIN datasets USING (dataset) GROUP BY ALL ORDER BY ALL""").records
+    sources = _sources(edition, fit, family)
     rivals = edition.read(RIVALS.format(name=quoted)).records
     tables = {title: edition.read(q.format(name=quoted)) for title, q in TABLES[family].items()}
     score = next((rival for rival in rivals if rival["model"] == name), None)
@@ -96,6 +94,23 @@ def page(edition: Edition, name: str) -> dict[str, Any]:
         "figures": {key: tuple(f.get_size_inches()) for key, f in _figures(edition, name).items()},
         **methods(fit, sources, score, edition.version),
     }
+
+
+def _sources(edition: Edition, fit: Output, family: str) -> list[dict[str, Any]]:
+    """Describe the data behind the results. Those of a joint fit outlast their sessions."""
+    own = f"SELECT DISTINCT unit_id FROM {UNITS[family]} WHERE model = {literal(fit.slot.name)}"
+    query = f"""
+        SELECT dataset, modality, count(*) AS units, count(DISTINCT session_id) AS sessions,
+               any_value(citation) AS citation
+        FROM ({own}) LEFT JOIN units USING (unit_id) LEFT JOIN sessions USING (session_id)
+        LEFT JOIN datasets USING (dataset) GROUP BY ALL ORDER BY ALL"""
+    sources = edition.read(query).records
+    if all(source["dataset"] for source in sources):
+        return sources
+    with suppress(LakeError, InputError):
+        then = Catalog(edition.storage.root).snapshot(fit.version)
+        return Edition(edition.storage, then).read(query).records
+    return []  # `gc` has taken that version.
 
 
 @lasting
