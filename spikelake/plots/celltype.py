@@ -8,6 +8,10 @@ from matplotlib.axes import Axes
 MOST_NUMBERED_CLASSES = 8
 
 
+def titled(title: str, modality: str) -> str:
+    return f"{title} (simulated data)" if modality == "simulation" else title
+
+
 def confusion(table: pd.DataFrame, *, ax: Axes) -> None:
     """Show the `share` of each `known` class by `predicted` label, as in `model_confusion`."""
     shares = table.pivot(index="known", columns="predicted", values="share")

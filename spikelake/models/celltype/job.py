@@ -50,11 +50,13 @@ def describe(database: Database, snapshot: Snapshot, fit: Output) -> tuple[bool,
 def figures(catalog: Catalog, name: str) -> Iterator[tuple[str, "Figure"]]:
     from matplotlib.figure import Figure
 
-    from spikelake.plots.celltype import calibration, confusion
+    from spikelake.plots.celltype import calibration, confusion, titled
 
-    database = Database(catalog.storage, catalog.snapshot())
+    snapshot = catalog.snapshot()
+    database = Database(catalog.storage, snapshot)
     for title, draw in (("confusion", confusion), ("calibration", calibration)):
         if len(table := database.frame(f"FROM model_{title} WHERE model = {literal(name)}")):
             figure = Figure(layout="constrained")
             draw(table, ax=figure.subplots())
+            figure.suptitle(titled(name, snapshot.fit(name).info["modality"]))
             yield title, figure

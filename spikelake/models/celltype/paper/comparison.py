@@ -88,9 +88,10 @@ def compare(
         tables["spearman"] = pd.DataFrame([{"n_statistics": len(both), "rho": rho, "p": p_value}])
     _write(folder, tables, 1 / len(sample.classes))
 
-    heading = folder.titled(
+    heading = plots.titled(
         f"{scheme}: {counted(len(sample.units), 'unit')} in {len(sample.classes)} classes, "
-        f"{counted(len(splits), 'split')} with {grouping.level}s held out"
+        f"{counted(len(splits), 'split')} with {grouping.level}s held out",
+        folder.modality,
     )
     text = "\n\n".join([heading, summary.to_string(index=False, float_format="%.3f"), CAUTION])
     (output / "summary.txt").write_text(f"{text}\n", encoding="utf-8")

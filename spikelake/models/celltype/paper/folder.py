@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
+from spikelake.plots.celltype import titled
 from spikelake.sources.exports.files import inert
 
 
@@ -20,9 +22,6 @@ class Folder:
     def __post_init__(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
 
-    def titled(self, title: str) -> str:
-        return f"{title} (simulated data)" if self.modality == "simulation" else title
-
     def table(self, name: str, table: pd.DataFrame) -> None:
         safe = table.map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
         safe.to_csv(self.path / f"{name}.csv", index=False)
@@ -30,9 +29,7 @@ class Folder:
     def figure(
         self, name: str, title: str, draw: Callable[..., None], *data: Any, **options: Any
     ) -> None:
-        from matplotlib.figure import Figure
-
         figure = Figure(figsize=(7, 5), layout="constrained")
         draw(*data, ax=figure.subplots(), **options)
-        figure.suptitle(self.titled(title))
+        figure.suptitle(titled(title, self.modality))
         figure.savefig(self.path / f"{name}.png", dpi=150)
