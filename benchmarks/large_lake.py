@@ -1,5 +1,10 @@
 """A simulated lake of any number of sessions of 500 units, with a long history."""
 
+import atexit
+import os
+import shutil
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -76,3 +81,13 @@ def _labels(condition: str) -> str:
     return (
         f"SELECT unit_id, {label} AS label, 'simulation' AS evidence FROM units WHERE {condition}"
     )
+
+
+@cache
+def million_units() -> str:
+    """Build the large lake once a run. SPIKELAKE_LARGE_LAKE may name one to reuse and add to."""
+    if kept := os.environ.get("SPIKELAKE_LARGE_LAKE"):
+        return kept
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    return build(Path(folder, "large"), 2000).path

@@ -1,5 +1,6 @@
 """How units answer brief light pulses. Readers label from it, and a feature stores it."""
 
+from statistics import median
 from typing import Literal
 
 import numpy as np
@@ -51,8 +52,8 @@ def light_responses(
         early, late, first, last = np.searchsorted(train, seen + edges[:, None])
         answered = last > first
         counts[:, unit] = len(seen), (late - early).sum(), (last - first).sum(), answered.sum()
-        if answered.any():
-            latency[unit] = np.median(train[first[answered]] - seen[answered])
+        if delays := (train[first[answered]] - seen[answered]).tolist():
+            latency[unit] = median(delays)  # On so few values, NumPy's costs more than the rest.
 
     n_pulses, before, during, answered = counts
     pulses = np.where(n_pulses > 0, n_pulses, np.nan)

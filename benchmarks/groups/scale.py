@@ -13,7 +13,7 @@ import duckdb
 import pandas as pd
 
 import spikelake
-from benchmarks.large_lake import build, simulated_session
+from benchmarks.large_lake import build, million_units, simulated_session
 from benchmarks.timing import CORES, Row, best_time
 
 TABLES = ("units", "spike_stats", "cell_types")
@@ -26,7 +26,7 @@ SMALL = "A lake of 20 sessions"
 
 def run() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
-        yield from measure(Path(scratch), build(Path(scratch, "large"), 2000).path)
+        yield from measure(Path(scratch), million_units())
 
 
 def measure(scratch: Path, large: str) -> Iterator[Row]:

@@ -1,7 +1,6 @@
-"""Pages on a simulated lake of 1 million units. SPIKELAKE_LARGE_LAKE may name one to reuse and tag."""
+"""Pages on a simulated lake of 1 million units."""
 
 import itertools
-import os
 import re
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from pathlib import Path
 import httpx
 
 import spikelake
-from benchmarks.large_lake import build
+from benchmarks.large_lake import million_units
 from benchmarks.timing import CORES, Row, best_time
 from spikelake.catalog.views import literal
 from spikelake.web.edition import Editions
@@ -32,11 +31,10 @@ SELECTIONS = {
 
 def run() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
-        large = os.environ.get("SPIKELAKE_LARGE_LAKE") or build(Path(scratch, "large"), 2000).path
         demo = str(Path(scratch, "demo"))
         command = [sys.executable, "-m", "spikelake", "demo", "--lake", demo]
         subprocess.run(command, cwd=scratch, check=True, capture_output=True)
-        yield from measure(demo, large)
+        yield from measure(demo, million_units())
 
 
 def measure(demo: str, large: str) -> Iterator[Row]:

@@ -26,7 +26,9 @@ LONGEST_WRITER = 7 * DAY
 # How long a reader or a compaction may go on using a checkpoint after the next one is written.
 LONGEST_READER = DAY
 # A lake may share its folder with other files, and those are not ours to delete.
-OUR_NAMES = re.compile(r"(\w+/)+(\d+\.json\.)?[0-9a-f]{32}\.(parquet|json|probe|staged|zarr/.+)")
+OUR_NAMES = re.compile(
+    r"(\w+/)+(\d+\.json\.)?[0-9a-f]{32}\.(parquet|json|probe|staged|zarr/.+)(#\d+)?"
+)
 
 
 @dataclass(frozen=True)

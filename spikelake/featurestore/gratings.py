@@ -50,15 +50,17 @@ def shown(trials: pd.DataFrame) -> pd.Series:
 
 def _as_gratings(stimulus: Stimulus) -> Gratings | None:
     trials = stimulus.trials
-    column = next((n for n in ANGLES if numbers(trials, n).nunique() >= FEWEST_ANGLES), None)
+    present = (name for name in ANGLES if name in trials)
+    column = next((n for n in present if numbers(trials, n).nunique() >= FEWEST_ANGLES), None)
     if column is None or numbers(trials, "x_position").nunique() > 1:  # Small patches map fields.
         return None
-    span = numbers(trials, column).max() - numbers(trials, column).min()
+    angles = numbers(trials, column)
+    span = angles.max() - angles.min()
     if span < NARROWEST_SPAN:
         raise NotApplicable(f"its {column} spans only {span:g}, so is not in degrees")
-    values = {name: numbers(trials, name) for name in PARAMETERS}
+    values = {name: numbers(trials, name) for name in PARAMETERS if name in trials}
     values = {name: series for name, series in values.items() if series.notna().any()}
-    table = trials.assign(**values, angle=numbers(trials, column) % 360)
+    table = trials.assign(**values, angle=angles % 360)
     kept = Stimulus(stimulus.name, table, stimulus.start, stimulus.stop, stimulus.own_lengths)
     kept = kept.only(table["angle"].notna() & shown(table))
     # The Allen Institute calls a drifting grating's direction its orientation.

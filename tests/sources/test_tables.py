@@ -1,7 +1,6 @@
 """Spike, trial and label tables, saved in the ways that people and spreadsheets save them."""
 
 import json
-import resource
 import sys
 
 import pandas as pd
@@ -208,6 +207,8 @@ def test_any_name_is_safe_as_an_id_and_makes_no_path(lake, tmp_path, name):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on memory")
 def test_input_past_the_limits_is_refused_within_2_gb(lake, tmp_path):
+    import resource
+
     def capped(*arguments):
         def cap():
             resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))

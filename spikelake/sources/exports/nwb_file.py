@@ -176,7 +176,8 @@ def _vectors(columns: Columns) -> list[Any]:
             or safe.removesuffix("_index") in {*columns, *RESERVED} - {name}
         ):
             safe += "_"
-        values = values.convert_dtypes(convert_integer=False, convert_floating=False)
+        if values.dtype == object:  # Booleans with a missing value arrive so.
+            values = values.convert_dtypes()
         if pd.api.types.is_numeric_dtype(values):
             data: Any = (
                 values.to_numpy(float, na_value=np.nan)
