@@ -25,12 +25,15 @@ spikes = pd.read_parquet(folder / "spikes.parquet").merge(recordings)
 spikes = spikes[spikes["time_s"].between(spikes["start_s"], spikes["stop_s"])]
 trains = dict(list((spikes["time_s"] + spikes["shift"]).groupby(spikes["neuron_id"])))
 
-# Neurons were recorded one at a time, so each is a session of its own.
+# Neurons were recorded one at a time, so each is a session of its own. Mice are not given, so the
+# group in a file's name, or else the study, stands in for the subject that a split holds out.
+groups = neurons.set_index("neuron_id").pipe(lambda n: n["group_from_name"].fillna(n["study"]))
 sessions = [
     spikelake.Session(
         f"neuron{neuron}",
         {neuron: trains.get(neuron, np.empty(0))},
         units=neurons[neurons["neuron_id"] == neuron].drop(columns="neuron_id"),
+        subject_id=groups[neuron],
         observed=own[["start_s", "stop_s"]].add(own["shift"], axis=0).to_numpy(),
     )
     for neuron, own in recordings.groupby("neuron_id")

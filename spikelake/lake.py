@@ -254,6 +254,48 @@ class Lake(Keeper):
 
         return use(self._writable(), name, scope=scope)
 
+    def compare(
+        self,
+        output: PathLike,
+        *models: str,
+        labels: str | None = None,
+        where: str | None = None,
+        against: PathLike | None = None,
+        scheduler: str | None = None,
+        **settings: Any,
+    ) -> Report:
+        """Score classifiers (by default all) on shared splits, and write tables and figures."""
+        from spikelake.models.celltype.paper.comparison import compare
+
+        with on_cluster(scheduler):
+            return compare(
+                self._writable(),
+                Path(output),
+                labels=labels,
+                where=where,
+                models=models,
+                against=Path(against) if against else None,
+                settings=settings,
+            )
+
+    def explain(self, name: str, output: PathLike, *, umap: bool = False) -> Report:
+        """Write what a fitted lolcat attends to and relies on, as tables and figures."""
+        from spikelake.models.celltype.paper.explanation import explain
+
+        return explain(self._writable(), name, Path(output), umap=umap)
+
+    def export_model(self, name: str, file: PathLike, *, overwrite: bool = False) -> Report:
+        """Write a fitted classifier to a file, for another lake."""
+        from spikelake.models.celltype.exchange import export_model
+
+        return export_model(self._writable(), name, Path(file), overwrite=overwrite)
+
+    def import_model(self, file: PathLike, *, name: str | None = None) -> Report:
+        """Add a classifier that was fitted in another lake."""
+        from spikelake.models.celltype.exchange import import_model
+
+        return import_model(self._writable(), Path(file), name=name)
+
     def export(
         self,
         output: PathLike,

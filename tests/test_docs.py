@@ -17,7 +17,7 @@ PAGES = [
     "README.md",
     *(
         f"docs/{n}.md"
-        for n in ("ingest", "features", "cell-types", "pipeline", "lake", "operations")
+        for n in ("ingest", "features", "cell-types", "lolcat", "pipeline", "lake", "operations")
     ),
 ]
 FILES = {

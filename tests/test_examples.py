@@ -60,6 +60,7 @@ def test_macaque_and_its_tuning_against_numpy(lake, example, shared):
         expected = np.abs(totals @ np.exp(2j * np.deg2rad(directions))) / totals.sum(axis=1)
         np.testing.assert_allclose(ours["g_osi"], expected, atol=1e-9)
         order = np.argsort(directions)
+        preferred = directions[order][totals[:, order].argmax(axis=1)]
         np.testing.assert_array_equal(
-            ours["pref_direction"], directions[order][totals[:, order].argmax(axis=1)]
+            ours["pref_direction"], np.where(totals.any(axis=1), preferred, np.nan)
         )

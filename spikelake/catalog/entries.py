@@ -84,7 +84,7 @@ def read_document(storage: Storage, path: str) -> Entry:
             f"The lake at {storage} has format {document['format']}, but spikelake "
             f"{__version__} reads up to {FORMAT_VERSION}. Upgrade spikelake."
         )
-    if "hash" in document and data != _with_hash(data.rpartition(HASH_KEY)[0]):  # TEMPORARY
+    if data != _with_hash(data.rpartition(HASH_KEY)[0]):
         raise DamagedFileError(storage.location(path))
     return document
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from spikelake.cli import keeping, web  # noqa: F401 (each adds its commands)
+from spikelake.cli import celltype, keeping, web  # noqa: F401 (each adds its commands)
 from spikelake.cli.commands import app
 from spikelake.cli.terminal import show_error
 from spikelake.errors import SpikelakeError

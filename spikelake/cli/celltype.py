@@ -38,21 +38,8 @@ def compare(
     against
         The folder of another comparison, to correlate the rankings of the statistics with.
     """
-    from spikelake.models.celltype.paper.comparison import compare
-    from spikelake.steps.execution import on_cluster
-
-    with on_cluster(scheduler):
-        perform(
-            lambda: compare(
-                open(lake)._writable(),
-                output,
-                labels=labels,
-                where=where,
-                models=models or (),
-                against=against,
-                settings=_parse(settings),
-            )
-        )
+    options: dict = {"labels": labels, "where": where, "against": against, "scheduler": scheduler}
+    perform(lambda: open(lake).compare(output, *models or (), **options, **_parse(settings)))
 
 
 @app.command(sort_key=6)
@@ -68,9 +55,7 @@ def explain(name: str, output: Path, /, *, umap: bool = False, lake: LakePath = 
     umap
         Also draw a supervised UMAP of its embeddings, which needs the extra `paper`.
     """
-    from spikelake.models.celltype.paper.explanation import explain
-
-    perform(lambda: explain(open(lake)._writable(), name, output, umap=umap))
+    perform(lambda: open(lake).explain(name, output, umap=umap))
 
 
 @app.command(sort_key=6)
@@ -88,9 +73,7 @@ def export_model(
     overwrite
         Replace the file if it is there.
     """
-    from spikelake.models.celltype.exchange import export_model
-
-    perform(lambda: export_model(open(lake)._writable(), name, file, overwrite=overwrite))
+    perform(lambda: open(lake).export_model(name, file, overwrite=overwrite))
 
 
 @app.command(sort_key=6)
@@ -102,6 +85,4 @@ def import_model(file: Path, /, *, name: Name = None, lake: LakePath = None) -> 
     file
         What `export-model` wrote.
     """
-    from spikelake.models.celltype.exchange import import_model
-
-    perform(lambda: import_model(open(lake)._writable(), file, name=name))
+    perform(lambda: open(lake).import_model(file, name=name))

@@ -228,7 +228,8 @@ def fit(
     Parameters
     ----------
     model
-        A classifier (logreg, lolcat), manifold, pca, or an encoding model (sta, ln, glm, nim).
+        A classifier (logreg, mlp, lolcat, celltype), manifold, pca, or an encoding model (sta, ln,
+        glm, nim).
     labels
         The scheme that a classifier learns; by default the only one, or cell_class.
     figures

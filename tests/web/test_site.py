@@ -256,8 +256,8 @@ def test_a_report_on_the_whole_lake_describes_the_version_that_is_asked_for(show
     assert text.count("<h2>Methods</h2>") == 1  # The other models came later.
 
 
-def test_a_lake_on_s3_is_served_and_guarded_alike(bucket):
-    lake = spikelake.open(bucket)
+def test_a_lake_on_s3_is_served_and_guarded_alike(s3_lake):
+    lake = spikelake.open(s3_lake)
     lake.add(planted_session(0), dataset="far")
     with serving(lake) as client:
         assert len(unit_links(client.get("/units").text)) == 8

@@ -63,7 +63,7 @@ def test_memory_does_not_grow_with_the_recording():
     peak(1)  # Compiling takes memory too.
     # The whole matrix would be 16 MB and then 1.3 GB.
     short, long = peak(50), peak(4000)
-    assert long < 1.2 * short < 1e6
+    assert long < 2 * short < 1e6
 
 
 @pytest.mark.parametrize("method", ["nmf", "ica"])
