@@ -69,7 +69,9 @@ def build(folder: Path, n_sessions: int) -> spikelake.Lake:
         }
         tables = {"predictions": write_table(catalog.storage, "predictions", columns)}
         slot, needs = Slot("predictions", "logreg", session_id), (fit.as_need, stored.as_need)
-        outputs.append(Output(slot, stored.key, tables, needs=needs, info={"unusable": []}))
+        outputs.append(
+            Output(slot, stored.key, tables, needs=needs, info={"unusable": [], "population": None})
+        )
         for together in [outputs] if number % 2 else [outputs[:1], outputs[1:]]:
             catalog.commit("simulate", {}, lambda draft, own=together: list(map(draft.put, own)))
     lake.label("cell_class", sql=_labels("unit_index % 20 = 0"), replace=True)

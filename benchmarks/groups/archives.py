@@ -1,5 +1,6 @@
 """Reading a sample Allen session, and pulling a simulated one of real size over a slow link."""
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -21,17 +22,16 @@ N_UNITS, N_SPIKES = 2000, 100_000_000
 LATENCY, BANDWIDTH = 0.05, 50e6
 STIMULI = {"drifting_gratings": 630, "flashes": 150, "gabors": 3645, "static_gratings": 6000}
 STIMULI |= {"natural_scenes": 5950, "natural_movie_one": 18_000, "natural_movie_three": 36_000}
-# The command itself, which then prints its peak memory. macOS counts that in bytes, not KiB.
+# The command itself, which then prints its peak memory. `ru_maxrss` would count its parent's too.
 MEASURED_COMMAND = """
-import atexit, resource, runpy, sys
-scale = 1 if sys.platform == "darwin" else 1024
-atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * scale))
+import atexit, pathlib, runpy
+atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text()))
 runpy.run_module("spikelake", run_name="__main__")
 """
 
 
 def run() -> Iterator[Row | str]:
-    yield from _pull()
+    yield from _pull() if sys.platform == "linux" else ["Measuring a pull needs Linux."]
     path = CACHE / "session_100000001/session_100000001.nwb"
     ours = best_time(lambda: spikelake.Session(**read_nwb(path, Declared())))
     peer = float(ask_allensdk("time", path))
@@ -59,7 +59,7 @@ def _pull() -> Iterator[Row | str]:
         task = f"`spikelake pull` of a {path.stat().st_size / 1e9:.1f} GB file"
     yield Row(f"{task}, at 50 ms and 50 MB/s", "Downloading it", CORES, peer, ours, 1 / 0.6)
     yield _size_row("Bytes that it moves", "Bytes that it needs", needed, moved, 1.2)
-    memory = int(done.stdout.split()[-1])
+    memory = 1024 * int(re.findall(rb"VmHWM:\s*(\d+)", done.stdout)[-1])
     yield _size_row("Its peak memory", "The spike array", 8 * N_SPIKES, memory, 2)
 
 

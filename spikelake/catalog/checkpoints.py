@@ -5,9 +5,11 @@ nothing that the log and the published files do not, so it is no commit, cannot 
 one, and can always be thrown away.
 """
 
+import gc
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,18 @@ FEWEST_TO_PACK = 4
 MOST_DROPPED_FILES = 64
 
 
+@contextmanager
+def _without_cycle_search() -> Iterator[None]:
+    """Parsing makes many small objects, and Python's search for cycles among them costs as much."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class _Section:
     """Outputs that are stored together, and read when one is first needed."""
 
@@ -37,6 +51,7 @@ class _Section:
         return self._outputs
 
     @cached_property
+    @_without_cycle_search()
     def _outputs(self) -> dict[Slot, Output]:
         records = self.record.get("outputs")
         if records is None:

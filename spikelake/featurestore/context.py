@@ -90,7 +90,8 @@ def evaluate(trials: pd.DataFrame, expression: str) -> np.ndarray:
     table = trials.assign(trial_id=trials.index)
     if "extra" in expression and "extra" not in table:
         table["extra"] = pack_extra(trials)
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+    # An expression may come with someone else's model, so it sees the trials and no file.
+    with duckdb.connect(config={"enable_external_access": False}) as connection:
         connection.register("trials", table)
         try:
             result = connection.sql(f"SELECT ({expression}\n) AS result FROM trials").df()

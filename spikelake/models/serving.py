@@ -34,6 +34,8 @@ def settle_serving(draft: Draft) -> None:
     for choice in list(draft.find("serving")):
         fit = draft.fit(choice.info["model"])
         unfit = _needs_scope(fit) and choice.info["scope"] is None
+        # A scope was chosen knowing what the model lacked then.
+        unfit = unfit or not set(fit.info["lacks"]) <= set(choice.info["lacks"])
         if unfit or fit.info["scheme"] != choice.slot.name:
             draft.remove(choice.slot)
     for fit in list(draft.find("fit")):
@@ -73,7 +75,7 @@ def scope_note(catalog: Catalog, name: str) -> list[str]:
 
 
 def _choice(fit: Output, scope: str | None) -> Output:
-    info = {"model": fit.slot.name, "scope": scope}
+    info = {"model": fit.slot.name, "scope": scope, "lacks": fit.info["lacks"]}
     return Output(Slot("serving", fit.info["scheme"]), hash_values(info), info=info)
 
 

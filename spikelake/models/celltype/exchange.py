@@ -79,7 +79,7 @@ def _read(catalog: Catalog, file: Path, name: str | None) -> Output:
         "parameters": step_of(given).parameters,
         "origin": f"imported from {file.name}",
         "imported": True,
-        # Its conditions were written for another lake, and SQL from a file is never run.
+        # Its conditions on units were written for another lake.
         "where": None,
         "scope": "false",
     }

@@ -22,6 +22,7 @@ from spikelake.models.celltype.scoring.evaluation import Sample, evaluate, permu
 from spikelake.models.celltype.scoring.splits import Grouping, Split, choose_grouping, make_splits
 from spikelake.models.serving import CELL_CLASSES, serving_note, settle_serving
 from spikelake.report import Report
+from spikelake.sources.labels import CELL_CLASS_SYNONYMS
 from spikelake.steps.step import Step
 
 Tables = dict[str, dict[str, Any]]
@@ -77,7 +78,6 @@ def _train(
     report.results.append(f"{name}: fitted to {size} in {len(classes)} classes; {verdict}")
 
     modality, datasets = units["modality"].iloc[0], sorted(training.units["dataset"].unique())
-    in_scheme = CELL_CLASSES if training.scheme == "cell_class" else set(training.known["label"])
     info = {
         **step.lineage,
         "feature_versions": find_kind(step.name).feature_versions(step.parameters),
@@ -85,7 +85,7 @@ def _train(
         "scheme": training.scheme,
         "where": training.where,
         "classes": classes,
-        "lacks": sorted(in_scheme - set(classes)),
+        "lacks": _lacking(training, classes),
         "modality": modality,
         "scope": f"dataset IN ({', '.join(map(literal, datasets))}) AND modality = '{modality}'",
     }
@@ -106,6 +106,15 @@ def _train(
         for table, values in columns.items()
     }
     return Output(Slot("fit", name), training.key, tables, info=info)
+
+
+def _lacking(training: Training, classes: list[str]) -> list[str]:
+    """Return the kinds of unit that the model cannot name, under any scheme's spelling of them."""
+    if training.scheme == "cell_class":
+        return sorted(CELL_CLASSES - set(classes))
+    broad = {CELL_CLASS_SYNONYMS.get(name.lower()) for name in classes}
+    unnamed = CELL_CLASSES - broad if broad <= CELL_CLASSES else ()
+    return sorted(set(training.known["label"]) - set(classes) or unnamed)
 
 
 def _unscored(name: str, step: Step, sample: Sample, grouping: Grouping) -> tuple[Tables, str]:

@@ -11,7 +11,7 @@ from spikelake.errors import SpikelakeError, counted
 from spikelake.models.celltype.fit import fit
 from spikelake.models.celltype.kinds import find_kind
 from spikelake.models.celltype.labelled import is_stale
-from spikelake.models.celltype.predict import predict
+from spikelake.models.celltype.predict import is_due, predict
 from spikelake.steps.step import Step
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def describe(database: Database, snapshot: Snapshot, fit: Output) -> tuple[bool,
         sessions = database.rows(units_where(wanted, "DISTINCT session_id"))
     except SpikelakeError:  # Its condition reads a table that has since gone.
         outdated, sessions = True, []
-    due = sum(not snapshot.get(Slot("predictions", name, session)) for (session,) in sessions)
+    due = sum(is_due(snapshot, fit, session) for (session,) in sessions)
     if outdated:
         parts.append("its sessions, labels or code have changed: fit it again")
     elif due:

@@ -52,13 +52,29 @@ def predicted_units(database: Database, name: str) -> pd.DataFrame:
     return database.units(condition, UNIT_COLUMNS)
 
 
+def is_due(snapshot: Snapshot, fit: Output, session_id: str) -> bool:
+    """Say whether a session lacks predictions, or has them from another population of units."""
+    made = snapshot.get(Slot("predictions", fit.slot.name, session_id))
+    return not made or made.info["population"] != _population(fit, snapshot.session(session_id))
+
+
+def _population(fit: Output, session: Output) -> str | None:
+    reads_it = "population" in fit.info["parameters"].get("inputs", ())
+    return session.info["population"] if reads_it else None
+
+
 def predict_units(catalog: Catalog, snapshot: Snapshot, fit: Output, units: pd.DataFrame) -> Report:
     """Publish the predictions that these units lack, keeping those of their neighbours."""
     name, report = fit.slot.name, Report()
     outputs = list(snapshot.find("predictions", name))
     earlier = predicted_units(Database(catalog.storage, snapshot), name)
     settled = {*earlier["unit_id"], *(u for output in outputs for u in output.info["unusable"])}
-    stale = units["session_id"][~units["unit_id"].isin(settled)]
+    outdated = [
+        own.slot.session_id for own in outputs if is_due(snapshot, fit, own.slot.session_id)
+    ]
+    stale = units["session_id"][
+        ~units["unit_id"].isin(settled) | units["session_id"].isin(outdated)
+    ]
     if stale.empty:
         report.results.append(f"{name}: predictions up to date")
         return report
@@ -125,16 +141,18 @@ class Predictor:
     def _output(self, session: Output, asked: pd.DataFrame) -> Output:
         name, (units, rows) = self.fit.slot.name, self.inputs.read(asked)
         results = self._results(units, rows) if len(units) else {}
+        population = _population(self.fit, session)
+        unusable = sorted(set(asked["unit_id"]) - set(units["unit_id"]))
         tables = {
             table: write_table(self.storage, table, {**columns, "model": name})
             for table, columns in results.items()
         }
         return Output(
             Slot("predictions", name, session.slot.session_id),
-            hash_values(self.fit.key, session.key, asked["unit_id"].tolist()),
+            hash_values(self.fit.key, session.key, population, asked["unit_id"].tolist()),
             tables,
             needs=(self.fit.as_need, session.as_need),
-            info={"unusable": sorted(set(asked["unit_id"]) - set(units["unit_id"]))},
+            info={"unusable": unusable, "population": population},
         )
 
     def _results(self, units: pd.DataFrame, rows: np.ndarray) -> dict[str, dict[str, Any]]:

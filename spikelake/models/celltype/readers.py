@@ -142,6 +142,8 @@ def described(stored: Stored) -> np.ndarray:
         names = sorted(stored.outputs["responses"].arrays)
         stimulus = max(names, key=lambda name: stored.group("responses", name)["n_trials"][:].sum())
         families["responses"] = descriptors.responses(stored.curves("responses", "time", stimulus))
+        if stimulus == "trials":  # Unnamed trials are one task only within their data set.
+            stimulus = f"{stored.unit_ids[0].partition('/')[0]}/trials"
     return descriptors.describe(families, stimulus)
 
 

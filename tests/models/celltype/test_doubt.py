@@ -17,14 +17,15 @@ from tests.support import label_with_truth, planted_session, rows, value
     ("scheme", "settings", "floor"),
     [
         ("cell_class", {}, 0.945),
-        ("v1_type", {"splits": 2}, 0.83),
+        ("cell_class", {"inputs": "spikes"}, 0.85),
+        ("v1_type", {}, 0.83),
         ("v1_type", {"inputs": "spikes"}, 0.60),
     ],
 )
 def test_celltype_is_accurate_and_calibrated_on_the_simulated_network(
     network, scheme, settings, floor
 ):
-    # The goals are 95, 83 and 60 to the nearest point.
+    # The goals are 95, 85, 83 and 60 to the nearest point.
     network.fit("celltype", labels=scheme, inclusion="paper", **settings)
     table = network.sql("""
         SELECT known.label, p.label = known.label AS correct, probability,
@@ -38,6 +39,9 @@ def test_celltype_is_accurate_and_calibrated_on_the_simulated_network(
     )
     assert gaps.abs().sum() / len(table) == pytest.approx(card["calibration_error"], abs=1e-3)
     assert table["covered"].mean() == pytest.approx(card["coverage"])
+    by_class = "SELECT label, value FROM model_cards WHERE metric = 'coverage' AND label NOT NULL"
+    covered = table.groupby("label")["covered"].mean().to_dict()
+    assert dict(rows(network, by_class)) == pytest.approx(covered)
     assert card["balanced_accuracy"] >= floor
     assert card["coverage"] >= 0.87
     assert "inputs" in settings or card["calibration_error"] <= 0.05
@@ -143,3 +147,23 @@ def test_an_exported_model_gives_the_same_answers_in_another_lake(fitted, lake, 
 
     file.write_bytes(file.read_bytes()[:1000])
     assert "is not a whole model" in run(lake, "import-model", file, fails=True)
+
+
+def test_marking_neighbours_as_noise_redoes_an_unlabelled_sessions_predictions(lake):
+    def session(seed, quality="good"):
+        made = planted_session(seed, ("E", "PV", "SST", "VIP") * 6)
+        units = made.units.assign(quality=["good"] * 8 + [quality] * 16)
+        return Session(made.name, made.spike_times, offsets=made.offsets, units=units)
+
+    lake.add([session(seed) for seed in range(4)])
+    label_with_truth(lake, where="session_id <> 'local/day3'")
+    lake.fit("celltype", epochs=2)
+    query = "SELECT probability FROM predictions WHERE model = '{}' AND unit_id LIKE '%day3/0'"
+    before = value(lake, query.format("celltype"))
+    lake.add(session(3, "noise"))
+    assert lake.status().set_index("name")["stale"]["celltype"]
+    lake.predict("celltype")
+    lake.fit("celltype", name="fresh", epochs=2)
+    assert before != value(lake, query.format("celltype")) == value(lake, query.format("fresh"))
+    # These sessions name no subject.
+    assert rows(lake, "SELECT DISTINCT split_by FROM models") == [("session",)]

@@ -35,7 +35,10 @@ def test_no_test_row_or_label_reaches_the_weights(model, shape, settings):
 
     def weights_after_changing(units):
         values, changed = sample.rows.copy(), labels.copy()
-        values[units], changed[units] = 9 * values[units] + 1, labels[units][::-1]
+        values[units], changed[units] = (
+            9 * values[units] + 1,
+            np.where(labels[units] == "a", "b", "a"),
+        )
         spoiled = replace(sample.relabelled(changed), rows=values)
         result = evaluate(builder(model, **settings), spoiled, np.arange(40), [split], "")
         return np.concatenate([array.ravel() for array in result.results[0].weights.values()])
@@ -57,9 +60,7 @@ def test_random_labels_of_real_units_or_animals_score_at_chance(alm, owner):
         sample = Sample(units.assign(label=labels), table[:, None])
         groups = choose_grouping(sample.units).groups
         splits = make_splits(labels, groups, None, 0)
-        scores.append(
-            evaluate(builder("logreg", c=1), sample, groups, splits, "").balanced_accuracy
-        )
+        scores.append(evaluate(builder("logreg"), sample, groups, splits, "").balanced_accuracy)
     assert np.mean(scores) == pytest.approx(0.5, abs=0.05)
 
 

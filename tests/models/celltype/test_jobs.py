@@ -148,3 +148,22 @@ def test_a_model_gets_its_own_features_when_the_usual_name_has_others(lake):
 def test_mistakes_are_explained(lake, model, options, message):
     with pytest.raises(SpikelakeError, match=message):
         lake.fit(model, **options)
+
+
+def test_a_model_of_interneurons_serves_by_no_indirect_route(lake):
+    lake.fit("logreg")
+    lake.use("logreg", scope="true")
+    lake.fit("logreg", where="(extra->>'truth') <> 'E'")
+    assert not rows(lake, SERVED)
+    label_with_truth(lake, "cre", where="(extra->>'truth') <> 'E'")
+    assert "has never seen E" in str(lake.fit("logreg", name="cre", labels="cre").notes)
+    assert not rows(lake, SERVED)
+
+
+def test_a_condition_on_trials_reads_no_file(lake, tmp_path):
+    (tmp_path / "private.txt").write_text("private")
+    lake.add(planted_session(9, trials={"start_time": [0], "stop_time": [30]}))
+    condition = f"(SELECT content FROM read_text('{tmp_path / 'private.txt'}')) = 'private'"
+    lake.compute("spike_stats", name="peek", trials=condition)
+    query = "SELECT reason FROM skipped_features WHERE session_id = 'local/day9'"
+    assert "Permission Error" in value(lake, query)

@@ -28,11 +28,12 @@ MEANINGS = {
 def card(result: Evaluation, grouping: Grouping, refitted: np.ndarray, seed: int) -> pd.DataFrame:
     """Return the rows of `model_cards`. `refitted` has any scores under permuted labels."""
     units, rng = result.sample.units, np.random.default_rng(seed)
+    animals = units["subject_id"].fillna(units["session_id"])
     rows = [
         *_with_intervals(result, grouping.groups, rng),
         {"metric": "chance", "value": 1 / len(result.sample.classes)},
         *_against_chance(result, refitted, rng),
-        {"metric": "subject_alone", "value": _alone(units["subject_id"], units["label"])},
+        {"metric": "subject_alone", "value": _alone(animals, units["label"])},
         {"metric": "dataset_alone", "value": _alone(units["dataset"], units["label"])},
     ]
     table = pd.DataFrame(rows, columns=["metric", "label", "value", "low", "high", "meaning"])
@@ -98,6 +99,9 @@ def _with_intervals(
         sums = total(np.c_[said.plausible[known], said.plausible.sum(axis=1), said.unknown])
         for metric, values in zip(("coverage", "set_size", "unknown"), sums.T, strict=True):
             yield row_of(metric, values / n_tested)
+        covered = ratio(total(known & said.plausible), sizes)
+        for label, values in zip(result.sample.classes, covered.T, strict=True):
+            yield row_of("coverage", values, label)
 
 
 def _against_chance(
@@ -120,7 +124,7 @@ def _against_chance(
 def _alone(owners: pd.Series, labels: pd.Series) -> float:
     """Guess the class that has the largest share of its other units with the same owner."""
     known = pd.get_dummies(labels).astype(float)
-    others = known.groupby(owners.fillna("")).transform("sum") - known
+    others = known.groupby(owners).transform("sum") - known
     shares = (others / (known.sum() - known).clip(lower=1)).to_numpy()
     best = shares == shares.max(axis=1, keepdims=True)
     credit = (best * known.to_numpy()).sum(axis=1) / best.sum(axis=1)  # A tie is a guess.

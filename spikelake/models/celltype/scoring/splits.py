@@ -37,7 +37,11 @@ class Grouping:
 
 def choose_grouping(units: pd.DataFrame, level: Level | None = None) -> Grouping:
     """Take the coarsest level that gives every class three groups, or insist on `level`."""
-    for candidate in [level] if level else LEVELS:
+    if level and level not in _levels(units):
+        raise InputError(
+            "Cannot split by subject, since no session names one. Ingest with --subject."
+        )
+    for candidate in [level] if level else _levels(units):
         groups = _groups(units, candidate)
         spread = pd.Series(groups).groupby(units["label"].to_numpy()).nunique()
         if spread.min() >= FEWEST_GROUPS:
@@ -53,7 +57,7 @@ def choose_grouping(units: pd.DataFrame, level: Level | None = None) -> Grouping
 
 def label_grouping(units: pd.DataFrame) -> Grouping:
     """Return the level at which labels were given: the coarsest whose groups have one each."""
-    for level in LEVELS:
+    for level in _levels(units):
         groups = _groups(units, level)
         if units["label"].groupby(groups).nunique().max() == 1:
             break
@@ -64,6 +68,11 @@ def permuted(labels: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -
     """Shuffle labels among whole groups."""
     _, firsts, owners = np.unique(groups, return_index=True, return_inverse=True)
     return rng.permutation(labels[firsts])[owners]
+
+
+def _levels(units: pd.DataFrame) -> tuple[Level, ...]:
+    """Sessions that name no subject could all be of one animal."""
+    return LEVELS if units["subject_id"].notna().any() else LEVELS[1:]
 
 
 def _groups(units: pd.DataFrame, level: Level) -> np.ndarray:
