@@ -1,6 +1,6 @@
 """`spikelake schedule`: the pipeline as a Prefect deployment, with a summary of each run."""
 
-import logging
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -16,8 +16,6 @@ from spikelake.flows.run import run_stages
 from spikelake.hashing import hash_values
 from spikelake.report import Report
 from spikelake.steps.execution import on_cluster
-
-logger = logging.getLogger("spikelake")
 
 
 def schedule(catalog: Catalog, file: Path, scheduler: str | None) -> None:
@@ -37,9 +35,8 @@ def schedule(catalog: Catalog, file: Path, scheduler: str | None) -> None:
         raise InputError(f"{file}: {error}") from None
     catalog.create()
     with reporting(with_scheduler=True):
-        logger.warning(
-            f"Running {file} at `{pipeline.schedule}` ({pipeline.timezone}). Ctrl-C stops."
-        )
+        when = f"`{pipeline.schedule}` ({pipeline.timezone})"
+        print(f"Running {file} at {when}. Ctrl-C stops.", file=sys.stderr)
         scheduled_run.serve(
             # Two lakes or files must not take over each other's deployment on a shared server.
             name=f"{file.stem}-{hash_values(str(file), catalog.storage.root)[:8]}",

@@ -79,6 +79,7 @@ def test_a_new_release_is_pulled_featurised_and_predicted_unattended(lake, share
     assert all(one[1] <= other[0] for one, other in pairwise(spans)), "runs overlapped"
     assert len(runs) > len(spans) > 0, "no run came due while another was at work"
 
+    assert "Ctrl-C stops" in schedule.log.read_text()
     new = "unit_id LIKE '%/300000003/%'"
     count = value(lake, f"SELECT count(*) FROM units WHERE {new}")
     assert 0 < count == value(lake, f"SELECT count(*) FROM spike_stats WHERE {new}")
