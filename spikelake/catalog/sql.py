@@ -36,6 +36,11 @@ def connect() -> duckdb.DuckDBPyConnection:
     )
 
 
+def connect_without_files() -> duckdb.DuckDBPyConnection:
+    """Open a DuckDB in which a condition sees only the frames that it is handed."""
+    return duckdb.connect(config={"enable_external_access": False})
+
+
 class Database:
     """A connection whose views are made when a query first names them.
 
@@ -168,6 +173,10 @@ def check_condition(condition: str) -> None:
         raise _bad_condition(condition, error) from None
 
 
+def cause_of(error: Exception) -> str:
+    """Return DuckDB's message on one line, without its quotation of SQL that the user never wrote."""
+    return str(error).split("\n\nLINE")[0].replace("\n", " ")
+
+
 def _bad_condition(condition: str | None, error: Exception) -> InputError:
-    cause = str(error).split("\n\nLINE")[0].replace("\n", " ")
-    return InputError(f"Cannot choose units by `{condition}`. {cause}")
+    return InputError(f"Cannot choose units by `{condition}`. {cause_of(error)}")

@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import NonNegativeFloat, field_validator
 
 from spikelake import intervals
+from spikelake.catalog.sql import cause_of, connect_without_files
 from spikelake.catalog.tables import pack_extra
 from spikelake.errors import NotApplicable, some
 from spikelake.session import Session
@@ -91,13 +92,12 @@ def evaluate(trials: pd.DataFrame, expression: str) -> np.ndarray:
     if "extra" in expression and "extra" not in table:
         table["extra"] = pack_extra(trials)
     # An expression may come with someone else's model, so it sees the trials and no file.
-    with duckdb.connect(config={"enable_external_access": False}) as connection:
+    with connect_without_files() as connection:
         connection.register("trials", table)
         try:
             result = connection.sql(f"SELECT ({expression}\n) AS result FROM trials").df()
         except duckdb.Error as error:
-            cause = str(error).split("\n\nLINE")[0].replace("\n", " ")
-            raise NotApplicable(cause) from None
+            raise NotApplicable(cause_of(error)) from None
     return result["result"].to_numpy()
 
 

@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, LogNorm, Normalize
 from matplotlib.figure import Figure
 
+from spikelake.plots.style import plain
+
 MISSING = "0.85"
 MOST_CATEGORIES = 10
 PREFERENCE = "PiYG"  # The paper's colours: magenta for gratings, green for scenes.
@@ -54,7 +56,7 @@ def coloured(
         common = sorted(labels.value_counts().index[:MOST_CATEGORIES])
         ax.scatter(*points[~labels.isin(common)].T, color="0.3", **style)
         for label in common:
-            ax.scatter(*points[labels == label].T, label=label.replace("$", r"\$"), **style)
+            ax.scatter(*points[labels == label].T, label=plain(label), **style)
         ax.legend(fontsize="small", framealpha=0.5, handletextpad=0)
     ax.set(xlabel=view[0], ylabel=view[1], xticks=[], yticks=[])
     ax.set_title(str(values.name), parse_math=False)
@@ -107,7 +109,7 @@ def u_curves(curves: pd.DataFrame, *, ax: Axes) -> None:
         tested = (
             f"U = {row['u']:.2f}, p = {row['p_value']:.3g}" if pd.notna(row["u"]) else "no test"
         )
-        label = f"{row['area']} ({row['n_units']}): {tested}".replace("$", r"\$")
+        label = plain(f"{row['area']} ({row['n_units']}): {tested}")
         ax.errorbar(row["frequencies"], means, sems, marker="o", capsize=2, label=label)
     ax.axhline(0, color="0.6", linewidth=0.5)
     ticks = curves["frequencies"].iloc[0]

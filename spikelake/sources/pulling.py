@@ -12,6 +12,7 @@ import pandas as pd
 
 from spikelake.catalog.log import LOG, Catalog
 from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
+from spikelake.catalog.sql import connect_without_files
 from spikelake.catalog.tables import write_table
 from spikelake.errors import InputError, NotFoundError, SpikelakeError, counted, some, spelled_size
 from spikelake.hashing import hash_values
@@ -334,7 +335,7 @@ def _choose(sessions: pd.DataFrame, where: str | None) -> list[str]:
         raise InputError("The archive lists no recordings. Check its name and --from.")
     if not where:
         return list(sessions.index)
-    with duckdb.connect(config={"enable_external_access": False}) as connection:
+    with connect_without_files() as connection:
         table = connection.from_df(sessions.reset_index(names="_name"))
         try:
             rows = table.filter(duckdb.SQLExpression(where)).select("_name").fetchall()

@@ -93,8 +93,7 @@ def _read_text(path: Path) -> tuple[dict[str, Spikes], dict[str, str]]:
 def _unnamed_population(path: Path, nodes: dict[str, pd.DataFrame]) -> str:
     """The layout of 2018 does not name its population, but the network may leave only one."""
     named = [name for name in nodes if path.stem.startswith(f"{name}_")]
-    simulated = [name for name, table in nodes.items() if not _is_virtual(table)]
-    candidates = named or simulated
+    candidates = named or _simulated(nodes)
     return candidates[0] if len(candidates) == 1 else "default"
 
 
@@ -102,11 +101,15 @@ def _silent_populations(
     path: Path, listed: dict[str, Spikes], nodes: dict[str, pd.DataFrame]
 ) -> list[str]:
     """Name the simulated populations that a whole run's output leaves out, having no spike."""
-    simulated = [name for name, table in nodes.items() if not _is_virtual(table)]
+    simulated = _simulated(nodes)
     is_input = path.parent.name.startswith("input") or (listed and not set(listed) & set(simulated))
     # A file that is named after a population says nothing of the others.
     is_part = any(f"_{name}_" in f"_{path.stem}_" for name in nodes)
     return [] if is_input or is_part else [name for name in simulated if name not in listed]
+
+
+def _simulated(nodes: dict[str, pd.DataFrame]) -> list[str]:
+    return [name for name, table in nodes.items() if not _is_virtual(table)]
 
 
 def _is_virtual(nodes: pd.DataFrame) -> bool:

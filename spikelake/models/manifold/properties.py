@@ -9,7 +9,7 @@ import duckdb
 import pandas as pd
 
 from spikelake.catalog.snapshot import Snapshot
-from spikelake.catalog.sql import Database
+from spikelake.catalog.sql import Database, cause_of
 from spikelake.catalog.views import literal
 from spikelake.errors import InputError
 from spikelake.featurestore.compute import request_for_model
@@ -127,7 +127,7 @@ def _select(database: Database, columns: str, joined: str, setting: str) -> pd.D
             raise InputError("Each expression, and each table named, must give one row a unit.")
         return frame.iloc[:, 2:].set_axis(names, axis=1)
     except (InputError, duckdb.Error) as error:
-        cause = str(error).split("\n\nLINE")[0].replace("\n", " ")
+        cause = cause_of(error)
         raise InputError(f"Cannot read the {setting or 'columns'} `{columns}`. {cause}") from None
 
 

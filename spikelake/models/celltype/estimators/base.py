@@ -1,5 +1,6 @@
 """What every cell-type classifier offers, beyond scikit-learn's own conventions."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -41,20 +42,20 @@ class Assessment(NamedTuple):
         return self.novelty > 1
 
 
-class Classifier(ClassifierMixin, BaseEstimator):
+class Classifier(ClassifierMixin, BaseEstimator, ABC):
     """A scikit-learn classifier that is saved as plain arrays, never as a pickle."""
 
     classes_: np.ndarray
     weights_: dict[str, np.ndarray]
     deals_own_folds: ClassVar[bool] = False  # If so, `fit` takes `groups` for `validation`.
 
+    @abstractmethod
     def fit(self, X: Any, y: Any, *, validation: Validation | None = None) -> Self:
         """Train on `X` and `y`. `validation` is another such pair, used only to choose."""
-        raise NotImplementedError
 
+    @abstractmethod
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return a probability for each unit and each of `classes_`."""
-        raise NotImplementedError
 
     def weights(self) -> dict[str, np.ndarray]:
         """Return all that was learned, except `classes_`."""
