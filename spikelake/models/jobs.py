@@ -77,9 +77,11 @@ def fit_model(
 
 def save_figures(catalog: Catalog, name: str, folder: Path) -> str:
     """Write a fit's figures as PNG files, and say so."""
+    from spikelake.plots.style import save_png
+
     folder.mkdir(parents=True, exist_ok=True)
     titles = []
     for title, figure in job_of(catalog.snapshot(), name).figures(catalog, name):
-        figure.savefig(folder / f"{title}.png", dpi=150)
+        save_png(figure, folder / f"{title}.png")
         titles.append(title)
     return f"{name}: drew {', '.join(titles) or 'nothing'} in {folder}"

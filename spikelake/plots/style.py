@@ -2,7 +2,8 @@
 
 import re
 from contextlib import AbstractContextManager
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import matplotlib
 from cycler import cycler
@@ -36,8 +37,9 @@ def plain(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
-def keep_as_text(figure: Figure) -> None:
-    """Do as `plain` does for a finished figure. Only logarithmic ticks stay mathematics."""
+def save_png(figure: Figure, target: Path | BinaryIO, dpi: float = 150) -> None:
+    """Save a figure with its text as `plain` leaves it. Only logarithmic ticks stay mathematics."""
     for text in figure.findobj(Text):
         if re.search(r"(?<!\\)\$", text.get_text()) and "mathdefault" not in text.get_text():
             text.set_parse_math(False)
+    figure.savefig(target, format="png", dpi=dpi)

@@ -71,11 +71,10 @@ def easel() -> Iterator[None]:
 
 
 def png(figure: "Figure") -> bytes:
-    from spikelake.plots.style import keep_as_text
+    from spikelake.plots.style import save_png
 
     with easel(), io.BytesIO() as stream:
-        keep_as_text(figure)
-        figure.savefig(stream, format="png", dpi=DOTS_PER_INCH)
+        save_png(figure, stream, DOTS_PER_INCH)
         return stream.getvalue()
 
 

@@ -167,3 +167,12 @@ def test_a_condition_on_trials_reads_no_file(lake, tmp_path):
     lake.compute("spike_stats", name="peek", trials=condition)
     query = "SELECT reason FROM skipped_features WHERE session_id = 'local/day9'"
     assert "Permission Error" in value(lake, query)
+
+
+def test_a_label_with_dollar_signs_is_drawn_as_text(lake, tmp_path):
+    odd = r"if((extra->>'truth') = 'E', '$\nope$', 'other')"
+    lake.label("odd", sql=f"SELECT unit_id, {odd} AS label FROM units")
+    lake.fit("logreg", labels="odd", figures=tmp_path / "fit")
+    lake.compare(tmp_path / "compared", "logreg", labels="odd", splits=2)
+    assert (tmp_path / "fit/confusion.png").read_bytes().startswith(b"\x89PNG")
+    assert list(tmp_path.glob("compared/*.png"))

@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from spikelake.plots.celltype import titled
+from spikelake.plots.style import save_png
 from spikelake.sources.exports.files import inert
 
 
@@ -32,4 +33,4 @@ class Folder:
         figure = Figure(figsize=(7, 5), layout="constrained")
         draw(*data, ax=figure.subplots(), **options)
         figure.suptitle(titled(title, self.modality))
-        figure.savefig(self.path / f"{name}.png", dpi=150)
+        save_png(figure, self.path / f"{name}.png")
