@@ -16,7 +16,7 @@ from benchmarks.timing import Row, threads
 from spikelake.models.celltype import Celltype, Lolcat
 from spikelake.models.celltype.estimators.base import balanced_accuracy
 from spikelake.models.celltype.inputs import Inputs
-from spikelake.models.celltype.kinds import find_kind
+from spikelake.models.celltype.job import find_classifier
 from spikelake.models.celltype.labelled import Training
 from spikelake.models.celltype.scoring.evaluation import Sample
 from spikelake.models.celltype.scoring.splits import make_splits
@@ -81,7 +81,7 @@ def plain_convergence(train: Examples, validation: Examples) -> tuple[float, flo
 
 
 def _sample(lake: spikelake.Lake, model: str) -> Sample:
-    step, catalog = find_kind(model).step({}), lake._catalog
+    step, catalog = find_classifier(model).step(model, {}), lake._catalog
     snapshot, where = catalog.snapshot(), "n_spikes / observed_time > 0.1"
     training = Training(lake.database(), snapshot, step, "cell_class", where)
     inputs = Inputs(catalog, snapshot, step, training.units["session_id"], Report())

@@ -1,12 +1,18 @@
 """Which model fills `cell_types` for each scheme, and for which units."""
 
+from typing import TYPE_CHECKING
+
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
 from spikelake.catalog.sql import Database
-from spikelake.catalog.views import literal, serving, units_where
+from spikelake.catalog.views import serving
 from spikelake.errors import InputError, counted, some
 from spikelake.hashing import hash_values
+from spikelake.models.inputs import within
 from spikelake.report import Report
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 CELL_CLASSES = frozenset({"E", "PV", "SST", "VIP"})
 
@@ -57,16 +63,14 @@ def serving_note(snapshot: Snapshot, name: str) -> list[str]:
     return [f"cell_types still uses {choice.info['model']}; `spikelake use {name}` changes that"]
 
 
-def scope_note(catalog: Catalog, name: str) -> list[str]:
-    """Count a serving model's predictions that its scope keeps out of `cell_types`."""
-    snapshot = catalog.snapshot()
+def scope_note(
+    database: Database, snapshot: Snapshot, name: str, units: "pd.DataFrame"
+) -> list[str]:
+    """Count the newly predicted units that a serving model's scope keeps out of `cell_types`."""
     for _, model, scope in serving(snapshot):
         if model == name:
-            [(outside,)] = Database(catalog.storage, snapshot).rows(
-                f"SELECT count(*) FROM predictions WHERE model = {literal(name)} "
-                f"AND unit_id NOT IN ({units_where(scope)})"
-            )
-            if outside:
+            inside = database.units(scope, "unit_id", among=within(units["session_id"]))
+            if outside := (~units["unit_id"].isin(inside["unit_id"])).sum():
                 return [
                     f"cell_types leaves out {counted(outside, 'prediction')} beyond the scope "
                     f"`{scope}`; `spikelake use {name} --scope SQL` widens it"

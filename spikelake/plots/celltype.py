@@ -1,15 +1,16 @@
 """Figures of a classifier's results. Each draws one table on the axes that it is given."""
 
+from collections.abc import Iterator
+from itertools import cycle, product
+from typing import Any
+
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 
+from spikelake.plots.style import CYCLE
+
 MOST_NUMBERED_CLASSES = 8
-
-
-def titled(title: str, modality: str) -> str:
-    return f"{title} (simulated data)" if modality == "simulation" else title
 
 
 def confusion(table: pd.DataFrame, *, ax: Axes) -> None:
@@ -52,10 +53,11 @@ def ranking(table: pd.DataFrame, name: str, *, chance: float, ax: Axes) -> None:
 
 def lines(table: pd.DataFrame, x: str, y: str, by: str, *, ax: Axes, log: bool = False) -> None:
     """Draw a line for each value of `by`, with a band if the table has `sem`."""
-    for colour, (name, own) in zip(_colours(table[by]), table.groupby(by), strict=True):
-        ax.plot(own[x], own[y], marker=".", label=name, color=colour)
+    for own, look in _looks(table, by):
+        ax.plot(own[x], own[y], **look)
         if "sem" in own:
-            ax.fill_between(own[x], own[y] - own["sem"], own[y] + own["sem"], alpha=0.2, fc=colour)
+            band = own[y] - own["sem"], own[y] + own["sem"]
+            ax.fill_between(own[x], *band, alpha=0.2, fc=look["color"])
     ax.set(xlabel=x.replace("_", " "), ylabel=y.replace("_", " "))
     if log:
         ax.set_xscale("log")
@@ -75,30 +77,33 @@ def attention_masks(table: pd.DataFrame, *, ax: Axes) -> None:
 
 def attributions(table: pd.DataFrame, *, ax: Axes) -> None:
     """Show the `attribution` of each of one unit's snippets, in order of `start_time`."""
-    ax.bar(range(len(table)), table.sort_values("start_time")["attribution"], color="teal")
+    ax.bar(range(len(table)), table.sort_values("start_time")["attribution"])
     ax.set(xlabel="Snippet", ylabel="Share of the known class's logit")
 
 
 def fingerprints(table: pd.DataFrame, *, ax: Axes) -> None:
     """Show each `cluster`'s barycentre, as the `interval` at each `quantile`, by `label`."""
-    for colour, (label, own) in zip(_colours(table["label"]), table.groupby("label"), strict=True):
+    for own, look in _looks(table, "label"):
         curves = own.pivot(index="quantile", columns="cluster", values="interval")
-        ax.plot(curves, curves.index, color=colour)[0].set_label(label)
+        label = look.pop("label")
+        ax.plot(curves, curves.index, markevery=8, **look)[0].set_label(label)
     ax.set(xscale="log", xlabel="Interval (s)", ylabel="Share of intervals that are shorter")
     _legend("label", ax)
 
 
 def embedding(table: pd.DataFrame, *, ax: Axes) -> None:
     """Show units at `x` and `y`, coloured by `label`."""
-    for colour, (label, own) in zip(_colours(table["label"]), table.groupby("label"), strict=True):
-        ax.scatter(own["x"], own["y"], s=8, label=label, color=colour)
+    for own, look in _looks(table, "label"):
+        ax.scatter(own["x"], own["y"], s=16, **look)
     ax.set(xticks=[], yticks=[])
     _legend("label", ax)
 
 
-def _colours(values: pd.Series) -> list[tuple[float, ...]]:
-    palette = colormaps["tab10" if values.nunique() <= 10 else "tab20"]
-    return [palette(index % palette.N) for index in range(values.nunique())]
+def _looks(table: pd.DataFrame, by: str) -> Iterator[tuple[pd.DataFrame, dict[str, Any]]]:
+    """Yield each group with its label and colour. Markers differ once the colours run out."""
+    looks = cycle(product(".x^s", CYCLE))
+    for (name, own), (marker, colour) in zip(table.groupby(by), looks, strict=False):
+        yield own, {"label": name, "color": colour, "marker": marker}
 
 
 def _legend(title: str, ax: Axes) -> None:

@@ -7,7 +7,9 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-COLOURS = {"data": "black", "model": "tab:red"}
+from spikelake.plots.style import CYCLE
+
+COLOURS = {"data": "black", "model": CYCLE[5]}
 MOST_NAMED_CHANNELS = 20
 STRETCH_BINS = 400
 
@@ -88,7 +90,7 @@ def model_comparison(scores: pd.DataFrame, *, ax: Axes) -> None:
     places = np.arange(len(medians))
     ax.bar(places, medians, color="0.85", label="Median")
     opacity = max(0.15, len(table) ** -0.5)
-    ax.plot(places, table[medians.index].T, "o-", color="tab:blue", ms=3, lw=0.8, alpha=opacity)
+    ax.plot(places, table[medians.index].T, "o-", color=CYCLE[0], ms=3, lw=0.8, alpha=opacity)
     ax.set_xticks(places, medians.index, parse_math=False)
     ax.set_ylabel("Bits per spike on held-out time")
     ax.legend(frameon=False)

@@ -1,7 +1,6 @@
 """Figures of a population's modes and trajectories."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,30 +13,6 @@ from spikelake.plots.style import CYCLE, plain
 
 MOST_NAMED_CONDITIONS = 10
 MOST_TIME_COURSES = 3
-
-
-def titled(title: str, width: float, height: float, *, simulated: bool = False) -> Figure:
-    """Start a figure of this size in inches."""
-    figure = Figure((width, height), layout="constrained")
-    figure.suptitle(title + (" (simulated)" if simulated else ""), parse_math=False)
-    return figure
-
-
-def file_stems(names: Sequence[str]) -> list[str]:
-    """Make names safe for files, and distinct even where case is ignored.
-
-    >>> file_stems(["alm/day 1", "alm/Day:1"])
-    ['alm_day_1', 'alm_Day_1_2']
-    """
-    stems: dict[str, str] = {}
-    for name in names:
-        stem = base = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[-80:] or "unnamed"
-        number = 1
-        while stem.lower() in stems:
-            number += 1
-            stem = f"{base}_{number}"
-        stems[stem.lower()] = stem
-    return list(stems.values())
 
 
 def projections(figure: Figure, n_components: int, *, first: int, of: int) -> Iterator[Axes]:

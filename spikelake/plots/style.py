@@ -1,6 +1,7 @@
-"""The look of the site's and the reports' figures."""
+"""The look of every figure, and how one is titled, named and saved."""
 
 import re
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -35,6 +36,34 @@ def plain(text: object) -> str:
     \$5 or \$6
     """
     return str(text).replace("$", r"\$")
+
+
+def marked(title: str, simulated: bool) -> str:
+    return f"{title} (simulated data)" if simulated else title
+
+
+def titled(title: str, width: float, height: float, *, simulated: bool = False) -> Figure:
+    """Start a figure of this size in inches."""
+    figure = Figure((width, height), layout="constrained")
+    figure.suptitle(marked(title, simulated), parse_math=False)
+    return figure
+
+
+def file_stems(names: Sequence[str]) -> list[str]:
+    """Make names safe for files, and distinct even where case is ignored.
+
+    >>> file_stems(["alm/day 1", "alm/Day:1"])
+    ['alm_day_1', 'alm_Day_1_2']
+    """
+    stems: dict[str, str] = {}
+    for name in names:
+        stem = base = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[-80:] or "unnamed"
+        number = 1
+        while stem.lower() in stems:
+            number += 1
+            stem = f"{base}_{number}"
+        stems[stem.lower()] = stem
+    return list(stems.values())
 
 
 def save_png(figure: Figure, target: Path | BinaryIO, dpi: float = 150) -> None:

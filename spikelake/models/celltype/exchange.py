@@ -15,7 +15,7 @@ from spikelake.catalog.tables import read_table, to_json, write_table
 from spikelake.errors import InputError
 from spikelake.hashing import hash_values
 from spikelake.models.celltype.fitted import load_fitted
-from spikelake.models.celltype.kinds import KINDS, step_of
+from spikelake.models.celltype.job import classifiers, step_of
 from spikelake.models.serving import settle_serving
 from spikelake.report import Report
 from spikelake.sources.exports.files import staged
@@ -27,7 +27,7 @@ FIT_TABLES = [name for name in TABLES if name.startswith("model")]
 def export_model(catalog: Catalog, name: str, file: Path, *, overwrite: bool = False) -> Report:
     """Write a classifier's weights, card and list of training units."""
     fit = catalog.snapshot().fit(name)
-    if fit.info["step"] not in KINDS:
+    if fit.info["step"] not in classifiers():
         raise InputError(f"{name} is a {fit.info['step']} model. Only classifiers are exported.")
     with staged(file, overwrite=overwrite) as path, ZipFile(path, "w") as archive:
         archive.writestr("model.json", to_json({"format": FORMAT, "name": name, "info": fit.info}))

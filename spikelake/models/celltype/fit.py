@@ -1,7 +1,6 @@
 """The job that fits a classifier to known labels and publishes it with its card."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,19 +12,18 @@ from spikelake.catalog.tables import to_json, write_table
 from spikelake.catalog.views import literal
 from spikelake.errors import counted
 from spikelake.models.celltype.fitted import as_maps, load_fitted, weight_columns
-from spikelake.models.celltype.inputs import Inputs
-from spikelake.models.celltype.kinds import find_kind
+from spikelake.models.celltype.inputs import UNIT_COLUMNS, Inputs
+from spikelake.models.celltype.job import Tables, find_classifier
 from spikelake.models.celltype.labelled import Training, choose_scheme
-from spikelake.models.celltype.predict import Predictor, predict_units, predicted_units
+from spikelake.models.celltype.predict import Predictor, predict_sessions, sessions_meeting
 from spikelake.models.celltype.scoring import card
 from spikelake.models.celltype.scoring.evaluation import Sample, evaluate, permutation_scores, train
 from spikelake.models.celltype.scoring.splits import Grouping, Split, choose_grouping, make_splits
+from spikelake.models.inputs import within
 from spikelake.models.serving import CELL_CLASSES, serving_note, settle_serving
 from spikelake.report import Report
 from spikelake.sources.labels import CELL_CLASS_SYNONYMS
 from spikelake.steps.step import Step
-
-Tables = dict[str, dict[str, Any]]
 
 
 def fit(
@@ -36,21 +34,23 @@ def fit(
     database = Database(catalog.storage, snapshot)
     training = Training(database, snapshot, step, choose_scheme(database, labels), where)
     training.check(training.units)
-    candidates = training.candidates
-    in_scope = candidates["dataset"].isin(training.units["dataset"])
-    same_modality = candidates["modality"].isin(training.units["modality"])
-    targets = candidates[in_scope & same_modality]
+    sessions = sessions_meeting(database, where)
+    sessions = sessions[sessions["modality"].isin(training.units["modality"])]
+    sessions = sessions[sessions["dataset"].isin(training.units["dataset"])]
 
     report = Report()
     if snapshot.holds(Slot("fit", name), training.key):
         report.results.append(f"{name}: fit up to date")
-        report.include(predict_units(catalog, snapshot, snapshot.fit(name), targets))
+        fitted = snapshot.fit(name)
+        report.include(predict_sessions(catalog, database, snapshot, fitted, sessions, where))
         return report
 
     # A refit replaces the name's rows, so it also redoes those that `predict` had added.
-    earlier = predicted_units(database, name)
+    predicted = f"unit_id IN (SELECT unit_id FROM predictions WHERE model = {literal(name)})"
+    earlier = database.units(predicted, UNIT_COLUMNS)
     earlier = earlier[earlier["modality"].isin(training.units["modality"])]
-    targets = pd.concat([targets, earlier]).drop_duplicates("unit_id")
+    chosen = database.units(where, UNIT_COLUMNS, among=within(sessions["session_id"]))
+    targets = pd.concat([chosen, earlier]).drop_duplicates("unit_id")
     inputs = Inputs(catalog, snapshot, step, targets["session_id"], report, testing=True)
     output = _train(catalog, name, training, training.sample(inputs, report), report)
     predictor = Predictor(catalog, output, load_fitted(catalog.storage, output), inputs)
@@ -80,7 +80,7 @@ def _train(
     modality, datasets = units["modality"].iloc[0], sorted(training.units["dataset"].unique())
     info = {
         **step.lineage,
-        "feature_versions": find_kind(step.name).feature_versions(step.parameters),
+        "feature_versions": find_classifier(step.name).feature_versions(step.parameters),
         "origin": f"{training.scheme} at version {training.snapshot.version}",
         "scheme": training.scheme,
         "where": training.where,
@@ -119,7 +119,7 @@ def _lacking(training: Training, classes: list[str]) -> list[str]:
 
 def _unscored(name: str, step: Step, sample: Sample, grouping: Grouping) -> tuple[Tables, str]:
     every = np.arange(len(sample.units))
-    estimator = find_kind(step.name).build(step.parameters, 0)
+    estimator = find_classifier(step.name).build(step.parameters, 0)
     train(estimator, sample, every, Split(0, every, every[:0], every[:0]))
     tables: Tables = {
         "models": {"unscored_reason": grouping.reason},
@@ -131,7 +131,7 @@ def _unscored(name: str, step: Step, sample: Sample, grouping: Grouping) -> tupl
 
 def _scored(name: str, step: Step, sample: Sample, grouping: Grouping) -> tuple[Tables, str]:
     settings, seed = step.parameters, step.parameters["random_state"]
-    build = partial(find_kind(step.name).build, settings)
+    build = partial(find_classifier(step.name).build, settings)
     splits = make_splits(sample.labels, grouping.groups, settings["splits"], seed)
     result = evaluate(build, sample, grouping.groups, splits, f"Fitting {name}")
     null = permutation_scores(build, sample, grouping, len(splits), settings["permutations"], seed)

@@ -12,7 +12,7 @@ from spikelake.catalog.storage import Storage
 from spikelake.catalog.tables import read_table
 from spikelake.errors import InputError
 from spikelake.models.celltype.estimators.base import Assessment, Classifier
-from spikelake.models.celltype.kinds import find_kind, step_of
+from spikelake.models.celltype.job import find_classifier, step_of
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,12 @@ def weight_columns(weights: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Any
 
 
 def load_fitted(storage: Storage, fit: Output) -> Fitted:
-    kind, classes = find_kind(fit.info["step"]), fit.info["classes"]
+    job, classes = find_classifier(fit.info["step"]), fit.info["classes"]
     parameters = step_of(fit.info).parameters
     versions = [fit.info["step_version"], *fit.info["feature_versions"]]
-    if versions != [kind.version, *kind.feature_versions(parameters)]:
+    if versions != [job.version, *job.feature_versions(parameters)]:
         raise InputError(
-            f"{fit.slot.name} was fitted by a release with another {kind.name} or other "
+            f"{fit.slot.name} was fitted by a release with another {fit.info['step']} or other "
             "features. Fit it again."
         )
     weights: dict[int, dict[str, np.ndarray]] = {}
@@ -81,8 +81,7 @@ def load_fitted(storage: Storage, fit: Output) -> Fitted:
             row.shape
         )
     members = [
-        kind.build(parameters, member).restore(classes, arrays)
-        for member, arrays in weights.items()
+        job.build(parameters, member).restore(classes, arrays) for member, arrays in weights.items()
     ]
     held_out = {
         (row["unit_id"], row["spike_hash"]): ([p for _, p in pairs], row.get("held_out_cutoff"))

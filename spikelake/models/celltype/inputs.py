@@ -8,17 +8,14 @@ import pandas as pd
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.snapshot import Snapshot
 from spikelake.catalog.sql import Database
-from spikelake.errors import LakeError
 from spikelake.featurestore.binning import MISSING
-from spikelake.featurestore.compute import request_for_model, update_features
-from spikelake.models.celltype.kinds import find_kind, stimuli_of
+from spikelake.models.celltype.job import find_classifier, stimuli_of
 from spikelake.models.celltype.readers import Stored, meets_paper_rules
+from spikelake.models.inputs import NOT_NOISE, current_features, within
 from spikelake.report import Report
 from spikelake.steps.step import Step
 
 UNIT_COLUMNS = "unit_id, session_id, spike_hash, cell_id, dataset, subject_id, modality"
-POPULATIONS = """SELECT session_id, count_if(lower(quality) IS DISTINCT FROM 'noise')
-                 FROM units GROUP BY ALL"""
 
 
 class Inputs:
@@ -34,46 +31,30 @@ class Inputs:
         *,
         testing: bool = False,
     ) -> None:
-        self.storage, self.step, self.kind = catalog.storage, step, find_kind(step.name)
+        self.storage, self.step, self.job = catalog.storage, step, find_classifier(step.name)
         self.stimuli, self.n_trained = stimuli_of(step, testing=testing), len(stimuli_of(step))
-        self._populations = dict(Database(self.storage, snapshot).rows(POPULATIONS))
-        sessions = [snapshot.session(session_id) for session_id in sorted(set(session_ids))]
-        self._requests = [
-            {
-                name: request_for_model(snapshot, feature)
-                for name, feature in self.kind.feature_steps(step.parameters, stimulus).items()
-            }
-            for stimulus in self.stimuli
-        ]
-        requests = [request for named in self._requests for request in named.values()]
-        stale = [s for s in sessions if any(r.is_stale(snapshot, s) for r in requests)]
-        if stale:
-            report.include(update_features(catalog, requests, [s.slot.session_id for s in stale]))
-            snapshot = catalog.snapshot()
-        self._snapshot = snapshot
-        self._sessions = {
-            session.slot.session_id: session
-            for session in sessions
-            if not any(wanted.is_stale(snapshot, session) for wanted in requests)
-        }
-        if len(self._sessions) < len(sessions) and not report.failures:
-            raise LakeError("A session was replaced while its features were computed. Try again.")
+        self._steps = [self.job.feature_steps(step.parameters, own) for own in self.stimuli]
+        steps = [feature for named in self._steps for feature in named.values()]
+        self._outputs = current_features(catalog, snapshot, steps, session_ids, report)
+        counting = f"""SELECT session_id, count_if({NOT_NOISE}) FROM units
+                       WHERE {within(self._outputs)} GROUP BY ALL"""
+        self._populations = dict(Database(self.storage, snapshot).rows(counting))
 
     def __contains__(self, session_id: str) -> bool:
-        return session_id in self._sessions
+        return session_id in self._outputs
 
     def stored(self, units: pd.DataFrame) -> list[Stored]:
         """Return the features of one session's units, for each stimulus."""
         session_id = units["session_id"].iloc[0]
-        session, outputs = self._sessions[session_id], self._snapshot.outputs
+        outputs = iter(self._outputs[session_id])
         return [
             Stored(
                 self.storage,
-                {name: outputs[request.slot(session)] for name, request in named.items()},
+                {name: next(outputs) for name in named},
                 units["unit_id"].tolist(),
                 self._populations[session_id],
             )
-            for named in self._requests
+            for named in self._steps
         ]
 
     def read(
@@ -85,7 +66,7 @@ class Inputs:
         Stimuli that are only tested on come last, and only with `testing`.
         """
         stored = self.stored(units)[: None if testing else self.n_trained]
-        views = [self.kind.read(features) for features in stored]
+        views = [self.job.read(features) for features in stored]
         keep = np.all([_usable(rows) for rows in views], axis=0)
         if self.step.parameters["inclusion"] == "paper":
             for features in stored:

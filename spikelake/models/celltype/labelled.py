@@ -11,7 +11,7 @@ from spikelake.catalog.views import literal
 from spikelake.errors import InputError, NotFoundError, some
 from spikelake.featurestore.feature import find_feature
 from spikelake.models.celltype.inputs import UNIT_COLUMNS, Inputs, stack
-from spikelake.models.celltype.kinds import find_kind, step_of, stimuli_of
+from spikelake.models.celltype.job import find_classifier, step_of, stimuli_of
 from spikelake.models.celltype.scoring.evaluation import Sample
 from spikelake.report import Report
 from spikelake.steps.step import Step
@@ -32,12 +32,9 @@ class Training:
         return self._labels(self.scheme)
 
     @cached_property
-    def candidates(self) -> pd.DataFrame:
-        return self.database.units(self.where, UNIT_COLUMNS)
-
-    @cached_property
     def units(self) -> pd.DataFrame:
-        labelled = self.candidates.merge(self.known, on="unit_id")
+        among = f"unit_id IN (SELECT unit_id FROM labels WHERE scheme = {literal(self.scheme)})"
+        labelled = self.database.units(self.where, UNIT_COLUMNS, among=among).merge(self.known)
         return labelled.sort_values(["session_id", "unit_id"], ignore_index=True)
 
     @cached_property
@@ -57,7 +54,7 @@ class Training:
     @cached_property
     def key(self) -> str:
         sessions = [self.snapshot.session(name) for name in self.units["session_id"].unique()]
-        steps = find_kind(self.step.name).feature_steps(self.step.parameters, None).values()
+        steps = find_classifier(self.step.name).feature_steps(self.step.parameters, None).values()
         keys = [session.key for session in sessions]
         if any(find_feature(step.name).reads_population for step in steps):
             keys += [session.info["population"] for session in sessions]

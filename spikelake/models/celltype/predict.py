@@ -9,47 +9,46 @@ import pandas as pd
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
 from spikelake.catalog.sql import Database
-from spikelake.catalog.tables import write_table
-from spikelake.catalog.views import literal
+from spikelake.catalog.storage import Storage
+from spikelake.catalog.tables import read_table, write_table
 from spikelake.errors import InputError, counted, some
 from spikelake.hashing import hash_values
-from spikelake.models.celltype import Celltype, Lolcat
 from spikelake.models.celltype.estimators.base import Assessment
-from spikelake.models.celltype.estimators.lolcat import spread
 from spikelake.models.celltype.fitted import Fitted, as_maps, load_fitted
 from spikelake.models.celltype.inputs import UNIT_COLUMNS, Inputs
-from spikelake.models.celltype.kinds import step_of
-from spikelake.models.celltype.readers import snippet_times
+from spikelake.models.celltype.job import Tables, step_of
+from spikelake.models.inputs import within
 from spikelake.models.serving import scope_note
 from spikelake.report import Report, progress
-
-ATTENDED_SNIPPETS = 3
 
 
 def predict(catalog: Catalog, name: str, *, where: str | None = None) -> Report:
     """Add predictions for the units of the model's modality that meet `where`."""
     snapshot = catalog.snapshot()
-    fit = snapshot.fit(name)
-    units = Database(catalog.storage, snapshot).units(where, UNIT_COLUMNS)
-    if units.empty:
-        raise InputError(f"No unit meets `{where}`.")
-    other = units["modality"] != fit.info["modality"]
+    fit, database = snapshot.fit(name), Database(catalog.storage, snapshot)
+    sessions = sessions_meeting(database, where)
+    if sessions.empty:
+        raise InputError(f"No unit meets `{where}`." if where else "The lake has no units.")
+    others = sessions[sessions["modality"] != fit.info["modality"]]
     mismatch = (
         f"{name} was trained on {fit.info['modality']}, so it cannot judge "
-        f"{counted(other.sum(), 'unit')} of {some(units['modality'][other].unique())}"
+        f"{counted(others['n_chosen'].sum(), 'unit')} of {some(others['modality'].unique())}"
     )
-    if other.all():
+    if len(others) == len(sessions):
         raise InputError(f"{mismatch}. Fit a model to labelled units of that modality.")
-    report = predict_units(catalog, snapshot, fit, units[~other])
-    if other.any():
+    report = predict_sessions(catalog, database, snapshot, fit, sessions.drop(others.index), where)
+    if len(others):
         report.notes.append(mismatch)
-    report.notes += scope_note(catalog, name)
     return report
 
 
-def predicted_units(database: Database, name: str) -> pd.DataFrame:
-    condition = f"unit_id IN (SELECT unit_id FROM predictions WHERE model = {literal(name)})"
-    return database.units(condition, UNIT_COLUMNS)
+def sessions_meeting(database: Database, where: str | None) -> pd.DataFrame:
+    """Describe the sessions with units that meet a condition. Without one, no unit is read."""
+    columns = "session_id, dataset, modality, n_units"
+    if where is None:
+        return database.frame(f"SELECT {columns}, n_units AS n_chosen FROM sessions WHERE n_units")
+    chosen = "count(*) OVER (PARTITION BY session_id) AS n_chosen"
+    return database.units(where, f"DISTINCT ON (session_id) {columns}, {chosen}")
 
 
 def is_due(snapshot: Snapshot, fit: Output, session_id: str) -> bool:
@@ -63,29 +62,67 @@ def _population(fit: Output, session: Output) -> str | None:
     return session.info["population"] if reads_it else None
 
 
-def predict_units(catalog: Catalog, snapshot: Snapshot, fit: Output, units: pd.DataFrame) -> Report:
-    """Publish the predictions that these units lack, keeping those of their neighbours."""
+def predict_sessions(
+    catalog: Catalog,
+    database: Database,
+    snapshot: Snapshot,
+    fit: Output,
+    sessions: pd.DataFrame,
+    where: str | None,
+) -> Report:
+    """Publish the predictions that these sessions' chosen units lack, keeping the others'."""
     name, report = fit.slot.name, Report()
-    outputs = list(snapshot.find("predictions", name))
-    earlier = predicted_units(Database(catalog.storage, snapshot), name)
-    settled = {*earlier["unit_id"], *(u for output in outputs for u in output.info["unusable"])}
-    outdated = [
-        own.slot.session_id for own in outputs if is_due(snapshot, fit, own.slot.session_id)
-    ]
-    stale = units["session_id"][
-        ~units["unit_id"].isin(settled) | units["session_id"].isin(outdated)
-    ]
-    if stale.empty:
-        report.results.append(f"{name}: predictions up to date")
-        return report
-    units = pd.concat([units, earlier]).drop_duplicates("unit_id")
+    units = _units_to_predict(catalog.storage, database, snapshot, fit, sessions, where)
+    if units.empty:
+        return Report(results=[f"{name}: predictions up to date"])
     fitted = load_fitted(catalog.storage, fit)
-    inputs = Inputs(catalog, snapshot, step_of(fit.info), stale, report)
+    inputs = Inputs(catalog, snapshot, step_of(fit.info), units["session_id"], report)
     predictor = Predictor(catalog, fit, fitted, inputs)
-    predictions = predictor.outputs(snapshot, units[units["session_id"].isin(stale)])
+    predictions = predictor.outputs(snapshot, units)
     catalog.commit("predict", {"model": name}, lambda draft: predictor.publish(predictions, draft))
     report.include(predictor.report())
+    unusable = [unit for output in predictions for unit in output.info["unusable"]]
+    report.notes += scope_note(database, snapshot, name, units[~units["unit_id"].isin(unusable)])
     return report
+
+
+def _units_to_predict(
+    storage: Storage,
+    database: Database,
+    snapshot: Snapshot,
+    fit: Output,
+    sessions: pd.DataFrame,
+    where: str | None,
+) -> pd.DataFrame:
+    """A session's predictions are one output, so one new unit brings back those done before."""
+    earlier: dict[str, set[str]] = {}
+    for session_id, n_units in zip(sessions["session_id"], sessions["n_units"], strict=True):
+        made = snapshot.get(Slot("predictions", fit.slot.name, session_id))
+        if made is None:
+            earlier[session_id] = set()
+        elif _n_predicted(made) + len(made.info["unusable"]) < n_units or is_due(
+            snapshot, fit, session_id
+        ):
+            table = made.tables and read_table(storage, made.tables["predictions"])
+            predicted = table["unit_id"].to_pylist() if table else []
+            earlier[session_id] = {*predicted, *made.info["unusable"]}
+    if not earlier:
+        return pd.DataFrame()
+    among = within(earlier)
+    units = database.units(None, UNIT_COLUMNS, among=among)
+    chosen = database.units(where, "unit_id", among=among) if where else units
+    done, wanted = (
+        units["unit_id"].isin(ids) for ids in (set().union(*earlier.values()), chosen["unit_id"])
+    )
+    stale = {
+        *units["session_id"][wanted & ~done],
+        *(s for s in earlier if is_due(snapshot, fit, s)),
+    }
+    return units[(wanted | done) & units["session_id"].isin(stale)]
+
+
+def _n_predicted(output: Output) -> int:
+    return output.tables["predictions"]["rows"] if output.tables else 0
 
 
 class Predictor:
@@ -118,7 +155,7 @@ class Predictor:
 
     def report(self) -> Report:
         name, report = self.fit.slot.name, Report()
-        rows = sum(o.tables["predictions"]["rows"] for o in self._published if o.tables)
+        rows = sum(map(_n_predicted, self._published))
         sessions = counted(len(self._published), "session")
         report.results.append(f"{name}: predicted {counted(rows, 'unit')} in {sessions}")
         if unusable := [u for output in self._published for u in output.info["unusable"]]:
@@ -155,7 +192,7 @@ class Predictor:
             info={"unusable": unusable, "population": population},
         )
 
-    def _results(self, units: pd.DataFrame, rows: np.ndarray) -> dict[str, dict[str, Any]]:
+    def _results(self, units: pd.DataFrame, rows: np.ndarray) -> Tables:
         said, held_out = self.fitted.predict(units, rows)
         unit_ids = units["unit_id"].to_numpy(dtype=object)
         columns = {"unit_id": unit_ids, "scheme": self.fit.info["scheme"], "held_out": held_out}
@@ -163,14 +200,11 @@ class Predictor:
         self._unknown += unit_ids[said.unknown].tolist()
         # One estimator and stimulus give these, since the axes of different ones do not agree.
         first, view = self.fitted.members[0], rows[:, 0]
-        if isinstance(first, Celltype | Lolcat):
+        if hasattr(first, "transform"):
             vectors = list(first.transform(view).astype(float))
             results["unit_embeddings"] = {"unit_id": unit_ids, "embedding": vectors}
-        if isinstance(first, Lolcat) and first.attention:
-            times = snippet_times(self.inputs.stored(units)[0])
-            results["attended_snippets"] = _attended(
-                unit_ids, first.attention_weights(view), *times
-            )
+        if details := self.inputs.job.details:
+            results |= details(first, view, self.inputs.stored(units)[0])
         return results
 
 
@@ -186,20 +220,4 @@ def _labels(classes: list[str], said: Assessment) -> dict[str, Any]:
             for ranked, size, wanted in zip(order, sizes, has_set, strict=True)
         ],
         "novelty": said.novelty,
-    }
-
-
-def _attended(
-    unit_ids: np.ndarray, weights: np.ndarray, starts: np.ndarray, duration: float
-) -> dict[str, Any]:
-    best = np.argsort(-weights, kind="stable")[:, :, :ATTENDED_SNIPPETS]
-    unit, head, rank = np.nonzero(~np.isnan(np.take_along_axis(weights, best, axis=2)))
-    snippet = best[unit, head, rank]
-    return {
-        "unit_id": unit_ids[unit],
-        "head": head,
-        "start_time": starts[snippet],
-        "stop_time": starts[snippet] + duration,
-        "attention": weights[unit, head, snippet],
-        "spread": spread(weights)[unit, head],
     }

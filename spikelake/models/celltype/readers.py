@@ -1,4 +1,4 @@
-"""The features that each classifier asks for, and how they become a row for each unit."""
+"""Reading stored features as a row for each unit."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from spikelake.catalog.snapshot import Output
 from spikelake.catalog.storage import Storage
 from spikelake.catalog.tables import read_table
 from spikelake.featurestore.band_power import BANDS
-from spikelake.models.celltype.estimators import descriptors
 from spikelake.models.celltype.estimators.descriptors import Curves
 
 Wanted = dict[str, tuple[str, dict[str, Any]]]
@@ -22,9 +21,6 @@ STATISTICS = (
     *("isi_rate", "isi_min", "isi_max", "isi_median", "isi_mode", "isi_std"),
     *("cv", "cv2", "lv", "lvr", "gamma_shape", "gamma_rate", *BANDS),
 )
-FEWEST_SIMULTANEOUS = 20
-# Flashes and frames are too short for a time course, and long blocks are seldom repeated.
-RESPONSE_TRIALS = "coalesce(stop_time - start_time, 3) BETWEEN 0.9 AND 20"
 
 
 @dataclass(frozen=True)
@@ -71,17 +67,6 @@ def statistics(stored: Stored) -> np.ndarray:
     return np.hstack([of_intervals, stored.columns("band_power", list(BANDS))])
 
 
-def histogram_features(parameters: Mapping[str, Any]) -> Wanted:
-    return {"intervals": ("isi_histogram", {})}
-
-
-def histogram(stored: Stored) -> np.ndarray:
-    if not stored.has("intervals"):
-        return np.full((len(stored.unit_ids), 1), np.nan)
-    counts = stored.array("intervals")
-    return np.where(counts.any(axis=1, keepdims=True), counts, np.nan)
-
-
 def snippet_features(parameters: Mapping[str, Any]) -> Wanted:
     return {"snippets": ("iei_histograms", {"snippets": parameters["snippets"]})}
 
@@ -96,55 +81,6 @@ def snippet_times(stored: Stored) -> tuple[np.ndarray, float]:
     """Return the start of each snippet, and their duration."""
     duration = stored.outputs["snippets"].info["parameters"]["duration"]
     return stored.group("snippets")["start_time"][:], duration
-
-
-def descriptor_features(parameters: Mapping[str, Any]) -> Wanted:
-    trials = f"({parameters['trials'] or 'true'}\n) AND {RESPONSE_TRIALS}"
-    window = {"stop": descriptors.TIMES[-1], "bin_size": descriptors.RESPONSE_BIN}
-    families: dict[str, Wanted] = {
-        "spikes": {
-            **statistics_features(parameters),
-            "intervals": ("isi_histogram", {"scale": "log", "bins": descriptors.INTERVAL_BINS}),
-            "correlogram": ("autocorrelogram", {"max_lag": 1}),
-            "spectrum": ("psd", {}),
-        },
-        "population": {
-            "fast": ("population_coupling", {"bin_size": descriptors.FAST_BIN, "max_lag": 0.05}),
-            "slow": ("population_coupling", {"bin_size": descriptors.SLOW_BIN, "max_lag": 1}),
-        },
-        "responses": {"responses": ("psth", {**window, "trials": trials})},
-        "waveform": {"waveforms": ("waveforms", {})},
-    }
-    chosen = (
-        wanted for name, wanted in families.items() if name in ["spikes", *parameters["inputs"]]
-    )
-    return {name: feature for wanted in chosen for name, feature in wanted.items()}
-
-
-def described(stored: Stored) -> np.ndarray:
-    if not stored.has("intervals"):
-        return np.full((len(stored.unit_ids), 1), np.nan)
-    intervals, stimulus = stored.array("intervals"), ""
-    families = {
-        "spikes": descriptors.spikes(
-            statistics(stored),
-            stored.columns("spike_stats", ["firing_rate"])[:, 0],
-            intervals,
-            stored.curves("correlogram", "lag"),
-            stored.curves("spectrum", "frequency"),
-        ),
-        "waveform": stored.columns("waveforms", ["trough_to_peak", "peak_ratio", "end_slope"]),
-    }
-    if stored.has("fast") and stored.n_simultaneous >= FEWEST_SIMULTANEOUS:
-        coupling = stored.curves("fast", "lag"), stored.curves("slow", "lag")
-        families["population"] = descriptors.population(*coupling, intervals.sum(axis=1))
-    if stored.has("responses"):
-        names = sorted(stored.outputs["responses"].arrays)
-        stimulus = max(names, key=lambda name: stored.group("responses", name)["n_trials"][:].sum())
-        families["responses"] = descriptors.responses(stored.curves("responses", "time", stimulus))
-        if stimulus == "trials":  # Unnamed trials are one task only within their data set.
-            stimulus = f"{stored.unit_ids[0].partition('/')[0]}/trials"
-    return descriptors.describe(families, stimulus)
 
 
 def inclusion_features(parameters: Mapping[str, Any]) -> Wanted:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spikelake.compiled import reduction
+from spikelake.compiled import inlined, reduction
 from spikelake.models.encoding.signals import Signal
 from spikelake.trains import split
 
@@ -97,6 +97,21 @@ def _accumulate_backwards(values: np.ndarray) -> None:
         values[index] = total
 
 
+@inlined
+def _step_to(
+    run: int,
+    levels: np.ndarray,
+    known: np.ndarray,
+    centre: np.ndarray,
+    last: np.ndarray,
+    step: np.ndarray,
+) -> None:
+    """Move `last` on to the centred level of a run, and leave the change in `step`."""
+    for channel in range(len(centre)):
+        level = (levels[run, channel] - centre[channel]) * known[run]
+        step[channel], last[channel] = level - last[channel], level
+
+
 @reduction
 def _add_filter_at_steps(
     starts: np.ndarray,
@@ -110,9 +125,7 @@ def _add_filter_at_steps(
     by_channel = by_lag.T.copy()
     last, step = np.zeros(n_channels), np.empty(n_channels)
     for run in range(len(starts)):
-        for channel in range(n_channels):
-            level = (levels[run, channel] - centre[channel]) * known[run]
-            step[channel], last[channel] = level - last[channel], level
+        _step_to(run, levels, known, centre, last, step)
         window = out[starts[run] : starts[run] + n_lags]
         # The longer axis goes innermost, where SIMD can work on it.
         if n_channels > n_lags:
@@ -142,9 +155,7 @@ def _correlate_with_steps(
     by_lag, by_channel = np.zeros((n_lags, n_channels)), np.zeros((n_channels, n_lags))
     last, step = np.zeros(n_channels), np.empty(n_channels)
     for run in range(len(starts)):
-        for channel in range(n_channels):
-            level = (levels[run, channel] - centre[channel]) * known[run]
-            step[channel], last[channel] = level - last[channel], level
+        _step_to(run, levels, known, centre, last, step)
         window = values[starts[run] : starts[run] + n_lags]
         if n_channels > n_lags:
             for lag in range(len(window)):

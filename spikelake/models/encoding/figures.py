@@ -11,7 +11,7 @@ from spikelake.catalog.snapshot import Slot
 from spikelake.catalog.sql import Database
 from spikelake.catalog.views import literal
 from spikelake.featurestore.retrieval import open_model_array
-from spikelake.models.encoding.job import KIND
+from spikelake.models.encoding.job import EncodingJob
 from spikelake.plots import encoding as plots
 
 BEST_UNITS = 3
@@ -30,7 +30,7 @@ def draw(catalog: Catalog, name: str) -> Iterator[tuple[str, Figure]]:
         return
     units: dict[str, Arrays] = {}
     for unit_id, session_id, bits in best:
-        stored = snapshot.outputs[Slot(KIND, name, session_id)].arrays
+        stored = snapshot.outputs[Slot(EncodingJob.family, name, session_id)].arrays
         units[f"{name}, {unit_id}: {bits:.2f} bits per spike"] = {
             array: open_model_array(catalog.storage, snapshot, name, array, session_id).sel(
                 unit=unit_id

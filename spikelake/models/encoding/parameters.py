@@ -85,27 +85,3 @@ class SessionSettings(Settings):
     min_spikes: PositiveInt = 100
     max_rate: PositiveFloat = MAX_RATE
     random_state: NonNegativeInt = 0
-
-
-class STAJob(SessionSettings, STASettings):
-    pass
-
-
-class LNJob(SessionSettings, LNSettings, HistogramSettings):
-    method: Literal["likelihood", "histogram"] = "likelihood"
-
-
-class GLMJob(SessionSettings, GLMSettings):
-    coupling: bool = False
-
-
-class NIMJob(NIMSettings, GLMJob):
-    pass
-
-
-JOB_SETTINGS: dict[str, type[SessionSettings]] = {
-    "sta": STAJob,
-    "ln": LNJob,
-    "glm": GLMJob,
-    "nim": NIMJob,
-}

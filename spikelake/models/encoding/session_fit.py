@@ -11,8 +11,9 @@ from spikelake.catalog.sessions import read_session, unit_ids_of
 from spikelake.catalog.snapshot import Output
 from spikelake.catalog.storage import Storage
 from spikelake.catalog.tables import write_table
-from spikelake.errors import InputError, NotApplicable
-from spikelake.models.encoding.parameters import JOB_SETTINGS
+from spikelake.errors import InputError
+from spikelake.models.encoding.estimator import Encoder
+from spikelake.models.encoding.parameters import SessionSettings
 from spikelake.models.encoding.recording import Recording
 from spikelake.models.encoding.unit_fit import UnitFit
 from spikelake.report import progress
@@ -21,14 +22,17 @@ from spikelake.steps.execution import run_all
 MOST_RATES = 500_000_000
 
 
-def fit_session(storage: Storage, fit: Output, stored: Output, chosen: list[str]) -> dict[str, Any]:
-    """Return the `tables`, `arrays` and `info` of a session's output."""
-    name, kind, session_id = fit.slot.name, fit.info["step"], stored.slot.session_id
-    settings, session = JOB_SETTINGS[kind](**fit.info["parameters"]), read_session(storage, stored)
-    try:
-        recording = Recording(session, settings)
-    except NotApplicable as reason:
-        return {"info": {"skipped": str(reason)}}
+def fit_session(
+    storage: Storage,
+    fit: Output,
+    stored: Output,
+    chosen: list[str],
+    estimator: type[Encoder],
+    settings: SessionSettings,
+) -> dict[str, Any]:
+    """Return the `tables` and `arrays` of a session's output."""
+    name, session_id, session = fit.slot.name, stored.slot.session_id, read_session(storage, stored)
+    recording = Recording(session, settings)
     timeline, unit_ids = recording.fitted.timeline, unit_ids_of(session_id, session)
     units = np.flatnonzero(np.isin(unit_ids, chosen))
     if len(units) * timeline.n_bins > MOST_RATES:
@@ -41,7 +45,7 @@ def fit_session(storage: Storage, fit: Output, stored: Output, chosen: list[str]
     with threadpool_limits(1), progress(f"Fitting {name} to {session_id}", len(units)) as advance:
 
         def fit_unit(unit: int) -> UnitFit:
-            result = UnitFit(recording, kind, settings, unit)
+            result = UnitFit(recording, estimator, settings, unit)
             advance()
             return result
 
@@ -50,7 +54,7 @@ def fit_session(storage: Storage, fit: Output, stored: Output, chosen: list[str]
     columns = {
         **pd.DataFrame([own.row for own in fits], dtype=object),
         "model": name,
-        "kind": kind,
+        "kind": fit.info["step"],
         "unit_id": unit_ids[units],
         "stimulus": recording.regressors[0].name,
         "bin_size": recording.bin_size,
@@ -64,7 +68,6 @@ def fit_session(storage: Storage, fit: Output, stored: Output, chosen: list[str]
     return {
         "tables": {"encoding_scores": write_table(storage, "encoding_scores", columns)},
         "arrays": {array: _write(storage, array, fits, shared) for array in names},
-        "info": {},
     }
 
 

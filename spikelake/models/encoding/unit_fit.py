@@ -9,8 +9,6 @@ import numpy as np
 from spikelake.errors import InputError, counted
 from spikelake.models.encoding import scores
 from spikelake.models.encoding.estimator import Encoder
-from spikelake.models.encoding.glm import GLM
-from spikelake.models.encoding.ln import LN, HistogramLN
 from spikelake.models.encoding.nim import NIM
 from spikelake.models.encoding.parameters import SessionSettings
 from spikelake.models.encoding.recording import Part, Recording
@@ -18,7 +16,6 @@ from spikelake.models.encoding.regressors import Regressor
 from spikelake.models.encoding.search import held_out_blocks
 from spikelake.models.encoding.sta import STA
 
-ESTIMATORS: dict[str, type[Encoder]] = {"sta": STA, "ln": LN, "glm": GLM, "nim": NIM}
 SIMULATED_REPEATS = 250
 RASTER_REPEATS = 20
 N_GROUPS = 40
@@ -39,14 +36,12 @@ class UnitFit:
     """A unit's `row` of `encoding_scores`, and its `arrays`. A unit that fails has a `reason`."""
 
     def __init__(
-        self, recording: Recording, kind: str, settings: SessionSettings, unit: int
+        self, recording: Recording, estimator: type[Encoder], settings: SessionSettings, unit: int
     ) -> None:
         self.row: dict[str, Any] = {}
         self.arrays: dict[str, Labelled] = {}
         self._recording, self._settings, self._unit = recording, settings, unit
         self._bin_size = recording.bin_size
-        histogram = getattr(settings, "method", "") == "histogram"
-        estimator = HistogramLN if histogram else ESTIMATORS[kind]
         given = {field.name: getattr(settings, field.name) for field in fields(estimator)}
         given["bin_size"] = self._bin_size
         try:

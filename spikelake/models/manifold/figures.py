@@ -16,7 +16,7 @@ from spikelake.models.manifold.parameters import ManifoldParameters
 from spikelake.models.manifold.properties import read_properties
 from spikelake.models.manifold.stored import read_weights
 from spikelake.plots import manifold as plots
-from spikelake.plots.population import file_stems, titled
+from spikelake.plots.style import file_stems, titled
 
 Figures = Iterator[tuple[str, Figure]]
 Reader = Callable[[str], pd.DataFrame]

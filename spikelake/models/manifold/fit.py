@@ -10,6 +10,7 @@ from spikelake.catalog.log import Catalog
 from spikelake.catalog.sessions import read_session
 from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
 from spikelake.errors import InputError, LakeError, counted, some
+from spikelake.models.inputs import current_features
 from spikelake.models.manifold.building import build
 from spikelake.models.manifold.design import Design, choose_design, trial_lengths
 from spikelake.models.manifold.parameters import FEWEST_UNITS, ManifoldParameters
@@ -22,7 +23,6 @@ from spikelake.models.manifold.stored import (
     write_rows,
 )
 from spikelake.models.manifold.tensors import Tensors, read_tensors
-from spikelake.models.population.inputs import current_features
 from spikelake.report import Report
 from spikelake.session import Session
 

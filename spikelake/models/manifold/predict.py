@@ -10,6 +10,7 @@ from spikelake.catalog.sessions import read_session
 from spikelake.catalog.snapshot import Draft, Output, Snapshot
 from spikelake.catalog.sql import Database
 from spikelake.errors import counted
+from spikelake.models.inputs import current_features
 from spikelake.models.manifold.building import coordinate_rows, restore_encoder
 from spikelake.models.manifold.design import Design, trial_lengths
 from spikelake.models.manifold.fit import exclusion_note
@@ -25,7 +26,6 @@ from spikelake.models.manifold.stored import (
     stale_placements,
 )
 from spikelake.models.manifold.tensors import Tensors, read_tensors
-from spikelake.models.population.inputs import current_features
 from spikelake.report import Report
 
 

@@ -14,6 +14,7 @@ from spikelake.catalog.storage import Storage
 from spikelake.catalog.tables import read_table
 from spikelake.errors import LakeError
 from spikelake.hashing import hash_bytes, hash_values
+from spikelake.models.inputs import current_features
 from spikelake.models.manifold import spectra
 from spikelake.models.manifold.embedding import adjacency
 from spikelake.models.manifold.parameters import ManifoldParameters
@@ -21,7 +22,6 @@ from spikelake.models.manifold.properties import Properties, feature_steps, read
 from spikelake.models.manifold.scene_preference import layer_tests, u_shape
 from spikelake.models.manifold.smoothness import local_density, smoothness
 from spikelake.models.manifold.stored import GRAPH, SPECTRA, TESTS, write_rows
-from spikelake.models.population.inputs import current_features
 from spikelake.report import Report
 
 MEASURES = ("mean", "max")

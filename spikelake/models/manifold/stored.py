@@ -17,8 +17,8 @@ from spikelake.catalog.tables import read_table, write_table
 from spikelake.errors import InputError
 from spikelake.featurestore.feature import find_feature
 from spikelake.hashing import hash_values
+from spikelake.models.inputs import NOT_NOISE
 from spikelake.models.manifold.parameters import STATISTICS
-from spikelake.models.population.inputs import NOT_NOISE
 from spikelake.steps.step import Step
 
 ALL = "all"

@@ -9,7 +9,9 @@ from spikelake.catalog.log import Catalog
 from spikelake.catalog.sql import Database
 from spikelake.catalog.views import literal
 from spikelake.featurestore.retrieval import open_model_array
+from spikelake.models.population.plan import FAMILY
 from spikelake.plots import population as plots
+from spikelake.plots.style import file_stems, titled
 
 MOST_SESSIONS = 4
 DRAWN_SAMPLES = 5000
@@ -23,11 +25,11 @@ def draw(catalog: Catalog, name: str) -> Iterator[tuple[str, Figure]]:
         SELECT session_id, modality FROM pca_sessions JOIN sessions USING (session_id)
         WHERE model = {literal(name)} AND skipped_reason IS NULL
         ORDER BY pca_sessions.n_units DESC, session_id LIMIT {MOST_SESSIONS}""")
-    stored = {own.slot.session_id: own.arrays for own in snapshot.find("population", name)}
-    stems = plots.file_stems([session_id for session_id, _ in sessions])
+    stored = {own.slot.session_id: own.arrays for own in snapshot.find(FAMILY, name)}
+    stems = file_stems([session_id for session_id, _ in sessions])
     for (session_id, modality), stem in zip(sessions, stems, strict=True):
         array = partial(open_model_array, catalog.storage, snapshot, name, session_id=session_id)
-        new = partial(plots.titled, session_id, simulated=modality == "simulation")
+        new = partial(titled, session_id, simulated=modality == "simulation")
         own = f"WHERE model = {literal(name)} AND session_id = {literal(session_id)}"
 
         figure = new(6, 4)

@@ -2,7 +2,6 @@ from contextlib import nullcontext
 
 import pytest
 
-import spikelake.cli.celltype  # noqa: F401 (adds its commands)
 from spikelake.cli import main
 
 

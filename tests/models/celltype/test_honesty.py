@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from spikelake.models.celltype.estimators.descriptors import FAMILY_OF
-from spikelake.models.celltype.kinds import find_kind
+from spikelake.models.celltype.job import find_classifier
 from spikelake.models.celltype.scoring.evaluation import Sample, evaluate
 from spikelake.models.celltype.scoring.splits import choose_grouping, make_splits
 from spikelake.steps.execution import on_cluster
@@ -16,7 +16,9 @@ from tests.support import label_with_truth, planted_session, rows, value
 
 
 def builder(model, **settings):
-    return partial(find_kind(model).build, find_kind(model).step(settings).parameters)
+    return partial(
+        find_classifier(model).build, find_classifier(model).step(model, settings).parameters
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import balanced_accuracy_score, f1_score
 
 import spikelake
 from spikelake import Session, SpikelakeError
@@ -52,6 +54,10 @@ def test_scores_are_those_of_the_held_out_predictions(lake):
         balanced_accuracy_score(own["truth"], own["guess"]) for _, own in table.groupby("fold")
     ]
     assert scores["value"].tolist() == pytest.approx(expected)
+    f1 = lake.sql("FROM model_scores WHERE metric = 'macro_f1' ORDER BY split")["value"]
+    assert f1.tolist() == pytest.approx(
+        [f1_score(own["truth"], own["guess"], average="macro") for _, own in table.groupby("fold")]
+    )
     pooled = value(lake, "SELECT balanced_accuracy FROM models")
     assert pooled == pytest.approx(balanced_accuracy_score(table["truth"], table["guess"]))
     assert pooled < 0.75
@@ -176,3 +182,30 @@ def test_a_label_with_dollar_signs_is_drawn_as_text(lake, tmp_path):
     lake.compare(tmp_path / "compared", "logreg", labels="odd", splits=2)
     assert (tmp_path / "fit/confusion.png").read_bytes().startswith(b"\x89PNG")
     assert list(tmp_path.glob("compared/*.png"))
+
+
+PREDICT = """
+import sys, spikelake
+print(spikelake.open(sys.argv[1]).predict("logreg").results[-1])
+print(spikelake.open(sys.argv[1]).predict("celltype").results[-1])
+print(sorted({"torch", "sklearn", "scipy.stats", "scipy.optimize"} & set(sys.modules)))
+"""
+
+
+def test_a_new_session_needs_no_training_library_and_no_other_sessions_results(lake):
+    lake.fit("logreg")
+    lake.fit("celltype", epochs=1, width=8, splits=1, inputs="spikes")
+    others = (
+        "SELECT path FROM files WHERE session_id NOT NULL AND name NOT IN ('sessions', 'units')"
+    )
+    paths = [Path(path) for (path,) in rows(lake, others)]
+    lake.add(planted_session(7))
+    lake.compute()
+    for path in paths:
+        path.rename(f"{path}.hidden")
+    said = subprocess.check_output([sys.executable, "-c", PREDICT, lake.path], text=True)
+    assert said.splitlines() == [
+        "logreg: predicted 8 units in 1 session",
+        "celltype: predicted 8 units in 1 session",
+        "[]",
+    ]

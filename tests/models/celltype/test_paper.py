@@ -109,7 +109,7 @@ def test_one_command_compares_the_models_on_shared_splits(mice, tmp_path, run):
     assert "60 units in 4 classes, 3 splits with subjects held out" in said
     table = {path.stem: pd.read_csv(path) for path in tmp_path.glob("out/*.csv")}
     summary = table["summary"].set_index("model")["balanced_accuracy"]
-    assert list(summary.index) == ["logreg", "mlp", "lolcat", "celltype", "shuffled"]
+    assert list(summary.index) == ["logreg", "celltype", "lolcat", "mlp", "shuffled"]
     assert summary["shuffled"] < 0.5 < summary[:4].min()
     scores = table["scores"].pivot_table("value", ["metric", "model"], "split")
     assert (scores.loc["merged_balanced_accuracy"].loc["logreg"] > 0.9).all()
@@ -132,7 +132,7 @@ def test_fine_labels_merge_only_into_classes_that_hold_them_whole(mice):
 def test_a_fitted_lolcat_is_explained(mice, tmp_path):
     mice.fit("lolcat", epochs=30, splits=1)
     # Compiling UMAP would take far longer than running it on so few units.
-    script = "import spikelake.cli.celltype; spikelake.cli.main()"
+    script = "import spikelake.cli; spikelake.cli.main()"
     command = [sys.executable, "-c", script, "explain", "lolcat", tmp_path, "--umap", "--lake"]
     subprocess.run([*command, mice.path], check=True, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
     table = {path.stem: pd.read_csv(path) for path in tmp_path.glob("*.csv")}

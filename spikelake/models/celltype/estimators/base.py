@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
 
 from spikelake.errors import InputError
 
@@ -42,9 +42,14 @@ class Assessment(NamedTuple):
         return self.novelty > 1
 
 
-class Classifier(ClassifierMixin, BaseEstimator, ABC):
-    """A scikit-learn classifier that is saved as plain arrays, never as a pickle."""
+class Classifier(ABC):
+    """A dataclass that scikit-learn can use, and that is saved as plain arrays, never as a pickle.
 
+    It does not extend `BaseEstimator`, whose import takes longer than a session's predictions.
+    One with a `transform` also fills `unit_embeddings`.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
     classes_: np.ndarray
     weights_: dict[str, np.ndarray]
     deals_own_folds: ClassVar[bool] = False  # If so, `fit` takes `groups` for `validation`.
@@ -75,11 +80,39 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         probabilities = self.predict_proba(X)
         return Assessment(probabilities, *np.full((2, len(probabilities)), np.nan))
 
+    def score(self, X: Any, y: Any) -> float:
+        """Return the share of units that are given their class."""
+        return float(np.mean(self.predict(X) == np.asarray(y)))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def set_params(self, **parameters: Any) -> Self:
+        vars(self).update(vars(replace(self, **parameters)))
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, Tags, TargetTags
+
+        return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "classes_"):
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError(f"Call {type(self).__name__}.fit first.")
+
     def _learn_classes(self, y: Any) -> np.ndarray:
         self.classes_, targets = np.unique(np.asarray(y), return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("A classifier needs at least two classes.")
         return targets
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Return probabilities (unit, class), without the wait for SciPy."""
+    raised = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return raised / raised.sum(axis=1, keepdims=True)
 
 
 def balanced_accuracy(predicted: np.ndarray, y: Any) -> float:

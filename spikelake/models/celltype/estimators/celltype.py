@@ -6,12 +6,10 @@ from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
-from scipy.special import softmax
-from sklearn.utils.validation import check_is_fitted
 
 from spikelake.errors import InputError
 from spikelake.models.celltype.estimators import doubt
-from spikelake.models.celltype.estimators.base import Assessment, Classifier, Validation
+from spikelake.models.celltype.estimators.base import Assessment, Classifier, Validation, softmax
 from spikelake.models.celltype.estimators.descriptors import FAMILY_OF, WIDTHS
 from spikelake.models.celltype.scoring.splits import deal
 
@@ -24,7 +22,7 @@ OWN, RESPONSES = (np.equal(FAMILY_OF, list(WIDTHS).index(n)) for n in ("spikes",
 PATTERNS = np.array(list(product([True], *[[False, True]] * (len(WIDTHS) - 1))))
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False)
 class Celltype(Classifier):
     """Classifies units from rows of `descriptors.describe`, with NaN for what a session lacks.
 
@@ -95,12 +93,12 @@ class Celltype(Classifier):
         return self
 
     def assess(self, X: Any) -> Assessment:
-        check_is_fitted(self)
+        self._check_fitted()
         standard, present = self._standardise(_checked(X))
         pattern = (present[:, None] == PATTERNS).all(axis=2).argmax(axis=1)
         logits, fitted = self._respond(standard, present)[1].mean(axis=0), self.weights_
         return Assessment(
-            softmax(logits / fitted["temperatures"][pattern, None], axis=1),
+            softmax(logits / fitted["temperatures"][pattern, None]),
             fitted["cutoffs"][pattern],
             np.linalg.norm(standard[:, OWN] @ fitted["whitening"], axis=1),
         )
@@ -110,7 +108,7 @@ class Celltype(Classifier):
 
     def transform(self, X: Any) -> np.ndarray:
         """Return each unit's embedding: the main axes of the first network's hidden layer."""
-        check_is_fitted(self)
+        self._check_fitted()
         hidden = self._respond(*self._standardise(_checked(X)))[0][0]
         return (hidden - self.weights_["embedding_centre"]) @ self.weights_["embedding"]
 
@@ -126,9 +124,14 @@ class Celltype(Classifier):
         return standard.clip(-NOVELTY_CLIP, NOVELTY_CLIP), present
 
     def _respond(self, standard: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        from spikelake.models.celltype.estimators.committee import respond
+        """Return the hidden layers (network, unit, width) and the logits (network, unit, class)."""
+        from scipy.special import ndtr
 
-        return respond(self.weights_, _inputs(standard, present)[:, self.weights_["used"]])
+        fitted = self.weights_
+        hidden = _inputs(standard, present)[:, fitted["used"]] @ fitted["hidden"]
+        hidden += fitted["hidden_bias"]
+        hidden *= ndtr(hidden)  # GELU, as in `committee`, but without the wait for torch.
+        return hidden, hidden @ fitted["output"] + fitted["output_bias"]
 
     def _learn_doubt(
         self, standard: np.ndarray, present: np.ndarray, targets: np.ndarray, folds: np.ndarray
@@ -137,7 +140,7 @@ class Celltype(Classifier):
         for pattern in PATTERNS:
             logits = self._respond(standard, present & pattern)[1][folds, units]
             temperatures.append(doubt.temperature(logits, targets))
-            known = softmax(logits / temperatures[-1], axis=1)[units, targets]
+            known = softmax(logits / temperatures[-1])[units, targets]
             cutoffs.append(doubt.cutoff(known, self.coverage))
         own = standard[:, OWN]
         self.weights_ |= {

@@ -1,10 +1,9 @@
 """Small networks that train side by side, as batched products, each on units of its own."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn.functional import cross_entropy, gelu
 
 from spikelake.models.celltype.estimators.runtime import one_cycle, one_thread
@@ -12,19 +11,6 @@ from spikelake.models.celltype.estimators.sampling import balanced_draws
 
 LEARNING_RATE, WEIGHT_DECAY, BATCH_SIZE = 0.01, 0.1, 128
 LAYERS = ("hidden", "hidden_bias", "output", "output_bias")
-
-
-def _forward(layers: Sequence[Tensor], inputs: Tensor) -> tuple[Tensor, Tensor]:
-    hidden = gelu(inputs @ layers[0] + layers[1])
-    return hidden, hidden @ layers[2] + layers[3]
-
-
-@one_thread()
-def respond(weights: Mapping[str, np.ndarray], inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the hidden layers (network, unit, width) and the logits (network, unit, class)."""
-    layers = [torch.tensor(weights[name]).double() for name in LAYERS]
-    hidden, logits = _forward(layers, torch.tensor(inputs).double())
-    return hidden.numpy(), logits.numpy()
 
 
 @one_thread()
@@ -57,9 +43,8 @@ def train(
         units = np.array([own[next(drawn)] for own, drawn in zip(subsets, draws, strict=True)])
         values, noise = map(torch.from_numpy, batch(units))
         # The networks see different units, so they can share the costly random numbers.
-        _, logits = _forward(
-            layers, values.addcmul(noise, torch.randn(values.shape[1:], generator=generator))
-        )
+        noisy = values.addcmul(noise, torch.randn(values.shape[1:], generator=generator))
+        logits = gelu(noisy @ layers[0] + layers[1]) @ layers[2] + layers[3]
         optimiser.zero_grad()
         cross_entropy(logits.flatten(0, 1), torch.from_numpy(targets[units.ravel()])).backward()
         optimiser.step()

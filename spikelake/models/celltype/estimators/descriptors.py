@@ -9,7 +9,6 @@ from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
 from spikelake.featurestore.responses import ratio
 
@@ -86,6 +85,8 @@ def spikes(
 
 def population(fast: Curves, slow: Curves, n_spikes: np.ndarray) -> np.ndarray:
     """Describe how the other units' rate changes around a spike, shrunk where spikes are few."""
+    from scipy.ndimage import gaussian_filter1d
+
     smooth = Curves(gaussian_filter1d(fast.values, 1.5), fast.centres)
     changes = [
         ratio(curves.between(edges), curves.values.mean(axis=1, keepdims=True)) - 1

@@ -3,8 +3,6 @@
 import math
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
 SHRINKAGE = 0.2
 NOVELTY_MARGIN = 1.5
@@ -16,6 +14,9 @@ def temperature(logits: np.ndarray, targets: np.ndarray) -> float:
     As in Platt scaling, the targets are softened by one unit's worth, so that a few units that
     are all right do not make the model certain.
     """
+    from scipy.optimize import minimize_scalar
+    from scipy.special import log_softmax
+
     n_units, n_classes = logits.shape
     soft = (n_units * np.eye(n_classes)[targets] + 1 / n_classes) / (n_units + 1)
 

@@ -5,18 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 from pydantic import PositiveFloat
-from scipy.special import softmax
-from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import StandardScaler
-from sklearn.utils.validation import check_is_fitted
 
-from spikelake.models.celltype.estimators.base import Classifier, Validation, balanced_accuracy
+from spikelake.models.celltype.estimators.base import (
+    Classifier,
+    Validation,
+    balanced_accuracy,
+    softmax,
+)
 
 STRENGTHS = (1.0, 0.1, 10.0, 0.01, 100.0)  # The first wins a tie.
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False)
 class Logreg(Classifier):
     """Classifies units from a table of statistics (unit, statistic), with NaN where undefined.
 
@@ -32,6 +32,10 @@ class Logreg(Classifier):
     c: PositiveFloat | None = None
 
     def fit(self, X: Any, y: Any, *, validation: Validation | None = None) -> Self:
+        from sklearn.impute import SimpleImputer
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.preprocessing import StandardScaler
+
         targets = self._learn_classes(y)
         imputer = SimpleImputer(strategy="median", keep_empty_features=True)
         scaler = StandardScaler()
@@ -58,8 +62,8 @@ class Logreg(Classifier):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
+        self._check_fitted()
         values, fitted = np.asarray(X, dtype=float), self.weights_
         filled = np.where(np.isnan(values), fitted["fill"], values)
         standard = (filled - fitted["mean"]) / fitted["scale"]
-        return softmax(standard @ fitted["slopes"].T + fitted["intercepts"], axis=1)
+        return softmax(standard @ fitted["slopes"].T + fitted["intercepts"])

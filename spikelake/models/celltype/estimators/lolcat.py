@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from sklearn.model_selection import ParameterGrid
-from sklearn.utils.validation import check_is_fitted
 
 from spikelake.errors import InputError
 from spikelake.models.celltype.estimators import sampling
@@ -24,7 +22,7 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 CHECKS = 12
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False)
 class Lolcat(Classifier):
     """Classifies units from `iei_histograms`: counts of shape (unit, snippet, bin).
 
@@ -149,6 +147,8 @@ class Lolcat(Classifier):
         return self
 
     def _sweep(self, X: Any, y: Any, validation: Validation) -> Self:
+        from sklearn.model_selection import ParameterGrid
+
         grid, (held, truth) = ParameterGrid(SWEEP), validation
         order = np.random.default_rng(self.random_state).permutation(len(grid))
         tried = (
@@ -206,7 +206,7 @@ class Lolcat(Classifier):
             yield Batch(histograms, present, torch.from_numpy(targets[units]))
 
     def _checked(self, X: Any) -> "Snippets":
-        check_is_fitted(self)
+        self._check_fitted()
         snippets = _snippets(X)
         if snippets.rows.shape[1] != len(self.trainer_.mixing):
             raise InputError(

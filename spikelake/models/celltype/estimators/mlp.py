@@ -6,18 +6,21 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
-from scipy.special import expit, softmax
-from sklearn.utils.validation import check_is_fitted
 
 from spikelake.errors import InputError
-from spikelake.models.celltype.estimators.base import Classifier, Validation, balanced_accuracy
+from spikelake.models.celltype.estimators.base import (
+    Classifier,
+    Validation,
+    balanced_accuracy,
+    softmax,
+)
 
 if TYPE_CHECKING:
     from optuna import Trial
 
 ACTIVATIONS: dict[str, Any] = {
     "identity": np.asarray,
-    "logistic": expit,
+    "logistic": lambda values: (1 + np.tanh(values / 2)) / 2,
     "tanh": np.tanh,
     "relu": lambda values: np.maximum(values, 0),
 }
@@ -36,7 +39,7 @@ START = {
 }
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False)
 class Mlp(Classifier):
     """Classifies units from `isi_histogram`: counts of shape (unit, bin).
 
@@ -88,7 +91,7 @@ class Mlp(Classifier):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
+        self._check_fitted()
         fitted = self.weights_
         activate = list(ACTIVATIONS.values())[int(fitted["activation"])]
         values = (np.asarray(X, dtype=float) - fitted["centre"]) / fitted["scale"]
@@ -96,7 +99,7 @@ class Mlp(Classifier):
             values = activate(values) if layer else values
             values = values @ fitted[f"slopes{layer}"] + fitted[f"intercepts{layer}"]
         # For two classes scikit-learn keeps only the second one's logit.
-        return softmax(np.c_[0 * values, values] if values.shape[1] == 1 else values, axis=1)
+        return softmax(np.c_[0 * values, values] if values.shape[1] == 1 else values)
 
     def _suggest(self, trial: "Trial") -> dict[str, Any]:
         shapes = [shape for shape in SHAPES if int(shape.split()[0]) <= self.max_width]

@@ -15,7 +15,7 @@ from spikelake.catalog.log import Catalog
 from spikelake.catalog.sql import Database
 from spikelake.errors import InputError, counted, some
 from spikelake.models.celltype.inputs import Inputs
-from spikelake.models.celltype.kinds import KINDS, JobParameters, find_kind
+from spikelake.models.celltype.job import JobParameters, classifiers, find_classifier
 from spikelake.models.celltype.labelled import Training, choose_scheme
 from spikelake.models.celltype.paper.folder import Folder
 from spikelake.models.celltype.readers import STATISTICS
@@ -23,6 +23,7 @@ from spikelake.models.celltype.scoring import card
 from spikelake.models.celltype.scoring.evaluation import Evaluation, Sample, evaluate
 from spikelake.models.celltype.scoring.splits import choose_grouping, make_splits
 from spikelake.plots import celltype as plots
+from spikelake.plots.style import marked
 from spikelake.report import Report
 from spikelake.steps.step import Step
 
@@ -44,7 +45,7 @@ def compare(
     settings: Mapping[str, Any] | None = None,
 ) -> Report:
     """Write the comparison to a folder. The lake gains features, but no fitted model."""
-    steps, report = _steps(models or list(KINDS), settings or {}), Report()
+    steps, report = _steps(models or classifiers(), settings or {}), Report()
     other = _earlier_ranking(against) if against else None
     samples, scheme = _shared_samples(catalog, steps, labels, where, report)
     sample, shared = samples["logreg"], steps["logreg"].parameters
@@ -55,7 +56,7 @@ def compare(
     folder = Folder(output, sample.units["modality"].iloc[0])
 
     def run(title: str, model: str, own: Sample, *, shuffle: bool = False) -> Evaluation:
-        build = partial(find_kind(model).build, steps[model].parameters)
+        build = partial(find_classifier(model).build, steps[model].parameters)
         return evaluate(build, own, grouping.groups, splits, title, shuffle=shuffle)
 
     results = {name: run(f"Fitting {name}", name, own) for name, own in samples.items()}
@@ -88,10 +89,10 @@ def compare(
         tables["spearman"] = pd.DataFrame([{"n_statistics": len(both), "rho": rho, "p": p_value}])
     _write(folder, tables, 1 / len(sample.classes))
 
-    heading = plots.titled(
+    heading = marked(
         f"{scheme}: {counted(len(sample.units), 'unit')} in {len(sample.classes)} classes, "
         f"{counted(len(splits), 'split')} with {grouping.level}s held out",
-        folder.modality,
+        folder.modality == "simulation",
     )
     text = "\n\n".join([heading, summary.to_string(index=False, float_format="%.3f"), CAUTION])
     (output / "summary.txt").write_text(f"{text}\n", encoding="utf-8")
@@ -117,7 +118,7 @@ def _steps(models: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Step
                 f"Cannot set {key}. All models share {some(JobParameters.model_fields, 20)}; "
                 f"spell the others MODEL.NAME, for one of {some(names)}."
             )
-    return {name: find_kind(name).step({**shared, **own[name]}) for name in names}
+    return {name: find_classifier(name).step(name, {**shared, **own[name]}) for name in names}
 
 
 def _shared_samples(

@@ -13,7 +13,7 @@ from spikelake.errors import InputError, counted
 from spikelake.models.celltype import Lolcat
 from spikelake.models.celltype.fitted import load_fitted
 from spikelake.models.celltype.inputs import Inputs, stack
-from spikelake.models.celltype.kinds import step_of
+from spikelake.models.celltype.job import step_of
 from spikelake.models.celltype.paper.folder import Folder
 from spikelake.models.celltype.paper.probes import Probes
 from spikelake.models.celltype.readers import snippet_times

@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-from spikelake.plots.celltype import titled
-from spikelake.plots.style import save_png
+from spikelake.plots.style import save_png, style, titled
 from spikelake.sources.exports.files import inert
 
 
@@ -30,7 +28,7 @@ class Folder:
     def figure(
         self, name: str, title: str, draw: Callable[..., None], *data: Any, **options: Any
     ) -> None:
-        figure = Figure(figsize=(7, 5), layout="constrained")
-        draw(*data, ax=figure.subplots(), **options)
-        figure.suptitle(titled(title, self.modality))
-        save_png(figure, self.path / f"{name}.png")
+        with style():
+            figure = titled(title, 7, 5, simulated=self.modality == "simulation")
+            draw(*data, ax=figure.subplots(), **options)
+            save_png(figure, self.path / f"{name}.png")

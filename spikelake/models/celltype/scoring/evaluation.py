@@ -110,14 +110,13 @@ class Evaluation:
         return [Assessment.mean(result.by_stimulus[:trained]) for result in self.results]
 
     def _scores(self, index: int) -> Iterator[dict[str, Any]]:
-        from sklearn.metrics import f1_score
-
         sample, probabilities = self.sample, self._assessments[index].probabilities
         truth = sample.labels[self.splits[index].test]
         guesses = sample.classes[probabilities.argmax(axis=1)]
         yield {"metric": "balanced_accuracy", "value": balanced_accuracy(guesses, truth)}
-        f1 = f1_score(truth, guesses, average="macro", zero_division=0)
-        yield {"metric": "macro_f1", "value": f1}
+        known, given = (own[:, None] == np.union1d(truth, guesses) for own in (truth, guesses))
+        f1 = 2 * (known & given).sum(axis=0) / (known.sum(axis=0) + given.sum(axis=0))
+        yield {"metric": "macro_f1", "value": f1.mean()}
         yield {"metric": "accuracy", "value": np.mean(guesses == truth)}
         for label in np.unique(truth):
             recall = np.mean(guesses[truth == label] == label)

@@ -5,8 +5,6 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from spikelake.errors import InputError, counted
 
@@ -76,6 +74,9 @@ def _levels(units: pd.DataFrame) -> tuple[Level, ...]:
 
 
 def _groups(units: pd.DataFrame, level: Level) -> np.ndarray:
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     session = "session " + units["session_id"]
     subject = ("subject " + units["subject_id"].astype("str")).fillna(session)
     own = {"subject": subject, "session": session, "unit": units["unit_id"]}[level]

@@ -1,9 +1,11 @@
-"""The units and features that the models without labels read."""
+"""The units and features that models read."""
 
 from collections.abc import Iterable, Sequence
 
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.snapshot import Output, Snapshot
+from spikelake.catalog.sql import Database
+from spikelake.catalog.views import literal
 from spikelake.errors import InputError, LakeError
 from spikelake.featurestore.compute import request_for_model, update_features
 from spikelake.report import Report
@@ -11,6 +13,18 @@ from spikelake.steps.step import Step
 
 NOT_NOISE = "lower(quality) IS DISTINCT FROM 'noise'"
 """The units of a model that is given no condition."""
+BySession = dict[str, list[str]]
+"""The ids of some units, under that of their session."""
+
+
+def within(session_ids: Iterable[str]) -> str:
+    """Return the condition for the units of some sessions."""
+    return f"session_id IN ({', '.join(map(literal, sorted(set(session_ids)))) or 'NULL'})"
+
+
+def by_session(database: Database, where: str | None) -> BySession:
+    units = database.units(where, "session_id, unit_id")
+    return {str(session): own["unit_id"].tolist() for session, own in units.groupby("session_id")}
 
 
 def refuse_labels(model: str, labels: str | None) -> None:
