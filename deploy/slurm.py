@@ -29,7 +29,8 @@ def cluster(queue: str, interface: str) -> SLURMCluster:
 
 
 if __name__ == "__main__":
-    from spikelake.lake import Lake, default_location
+    from spikelake import Lake
+    from spikelake.flows.document import default_lake
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
@@ -39,4 +40,4 @@ if __name__ == "__main__":
     given = parser.parse_args()
     with cluster(given.queue, given.interface) as workers:
         workers.scale(jobs=given.jobs)
-        print(Lake(default_location(given.file)).run(given.file, scheduler=workers))
+        print(Lake(default_lake(given.file)).run(given.file, scheduler=workers))

@@ -9,20 +9,25 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
+from spikelake.catalog.log import Catalog
 from spikelake.catalog.sql import Database
-from spikelake.errors import InputError, NotFoundError
-from spikelake.keeper import PIPELINE_FILE, Keeper, PathLike
+from spikelake.errors import InputError
+from spikelake.flows.document import PIPELINE_FILE, default_lake
 from spikelake.steps.execution import on_cluster
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
 
     import duckdb
     import pandas as pd
     import xarray as xr
 
+    from spikelake.catalog.schema import Column
+    from spikelake.catalog.snapshot import Snapshot
     from spikelake.report import Report
     from spikelake.session import Session
+
+PathLike = str | os.PathLike[str]
 
 
 def open(path: PathLike | None = None, *, at: int | str | None = None) -> Lake:
@@ -35,29 +40,40 @@ def open(path: PathLike | None = None, *, at: int | str | None = None) -> Lake:
     at
         A version or tag, for a frozen view that cannot be written to.
     """
-    return Lake(path or default_location(), at=at)
+    return Lake(path or default_lake(), at=at)
 
 
-def default_location(*pipelines: PathLike) -> PathLike:
-    """Return the lake that the environment names, else a pipeline file, else `./lake`."""
-    if named := os.environ.get("SPIKELAKE_LAKE"):
-        return named
-    for path in map(Path, (*pipelines, PIPELINE_FILE)):
-        if path.is_file():
-            from spikelake.flows.document import lake_of
-
-            if lake := lake_of(path):
-                return lake
-    return "lake"
-
-
-class Lake(Keeper):
+class Lake:
     """One lake. Every read sees the last whole commit, whatever others are writing.
 
     Methods that write return a `Report`. If some inputs fail, the others are published and an
     `IncompleteError` lists the failures. `where` is a SQL condition over `units` joined to
     `sessions`. `scheduler` is a Dask cluster, or its address, whose workers can reach the lake.
     """
+
+    def __init__(self, path: PathLike, *, at: int | str | None = None) -> None:
+        self._catalog = Catalog(path)
+        self._frozen = None if at is None else self._catalog.snapshot(at)
+
+    def __repr__(self) -> str:
+        frozen = f" at version {self._frozen.version}" if self._frozen else ""
+        return f"<Lake {self.path!r}{frozen}>"
+
+    def _repr_html_(self) -> str:
+        from spikelake.display import lake_html
+
+        return lake_html(self)
+
+    @property
+    def path(self) -> str:
+        return str(self._catalog.storage)
+
+    @property
+    def version(self) -> int:
+        """The number of the last commit that this view sees."""
+        return self._snapshot().version
+
+    # Results
 
     def sql(self, query: str) -> pd.DataFrame:
         """Run a DuckDB query."""
@@ -66,6 +82,17 @@ class Lake(Keeper):
     def connect(self) -> duckdb.DuckDBPyConnection:
         """Return a DuckDB connection with every table as it is now."""
         return self.database().with_all_views()
+
+    def database(self) -> Database:
+        """Return the lake as it is now, to query again and again."""
+        snapshot = self._snapshot()
+
+        def document(name: str) -> Mapping[str, Column]:
+            from spikelake.flows.contents import column_meanings
+
+            return column_meanings(snapshot, name)
+
+        return Database(self._catalog.storage, snapshot, document)
 
     def session(self, session_id: str) -> Session:
         """Load a session's spikes, units and trials."""
@@ -118,24 +145,79 @@ class Lake(Keeper):
         """List the tables, views and arrays; or the columns of one, with units and meanings."""
         import pandas as pd
 
-        from spikelake.flows.contents import contents
+        from spikelake.flows.contents import columns, contents
 
-        if name is not None:
-            if name not in (database := self.database()).names:
-                raise NotFoundError("table", name, database.names)
-            described = database.frame(f'DESCRIBE "{name}"')
-            return described[["column_name", "column_type", "unit", "meaning"]].fillna("")
-        snapshot = self._snapshot()
-        return pd.DataFrame(contents(Database(self._catalog.storage, snapshot), snapshot))
+        return (
+            pd.DataFrame(contents(self.database()))
+            if name is None
+            else columns(self.database(), name)
+        )
 
     def status(self) -> pd.DataFrame:
         """List the data sets, labels, features and models, and say which are stale."""
         import pandas as pd
 
-        from spikelake.flows.status import status
+        from spikelake.flows.status import Status, status
 
-        snapshot = self._snapshot()
-        return pd.DataFrame(status(Database(self._catalog.storage, snapshot), snapshot))
+        return pd.DataFrame(status(self.database()), columns=list(Status._fields))
+
+    def serve(
+        self,
+        *,
+        port: int = 8000,
+        host: str = "127.0.0.1",
+        token: str | None = None,
+        allow_host: Sequence[str] = (),
+        max_seconds: float | None = None,
+        max_rows: int | None = None,
+        max_memory: int | None = None,
+    ) -> None:
+        """Print the explorer's address, and serve it until Ctrl-C. `max_memory` is in megabytes."""
+        from spikelake.web.queries import Limits
+        from spikelake.web.server import Server
+
+        given: dict = {"seconds": max_seconds, "rows": max_rows, "memory_mb": max_memory}
+        limits = Limits(**{name: limit for name, limit in given.items() if limit is not None})
+        server = Server(
+            self, host=host, port=port, token=token, allow_hosts=allow_host, limits=limits
+        )
+        print(f"Serving {self.path} at {server.url}{'/?token=YOUR_TOKEN' if token else ''}")
+        print("Press Ctrl-C to stop.", flush=True)
+        server.run()
+
+    def report(self, model: str | None = None, *, output: PathLike = "report.html") -> Report:
+        """Write one HTML file on a fitted model, or on the whole lake."""
+        from spikelake.web.report import write_report
+
+        return write_report(self, model, output)
+
+    def export(
+        self,
+        output: PathLike,
+        *,
+        sql: str | None = None,
+        session: str | None = None,
+        model: str | None = None,
+        overwrite: bool = False,
+    ) -> Report:
+        """Write a query, a `.duckdb` file of all tables, a session's `.nwb`, or labels for Phy."""
+        from spikelake.sources.exports.export import export
+
+        database = self.database()
+        lake = (database.storage, database.snapshot, database)
+        return export(
+            *lake, Path(output), sql=sql, session=session, model=model, overwrite=overwrite
+        )
+
+    # Data
+
+    def demo(self, folder: PathLike = "spikelake-demo") -> Report:
+        """Simulate a few recordings in a folder, take them to cell types, and write a report there."""
+        from spikelake.flows.demo import prepare_demo
+
+        report = self.run(prepare_demo(self._writable(), Path(folder)))
+        report.include(self.report(output=Path(folder) / "report.html"))
+        return report
 
     def ingest(
         self, *paths: PathLike | list[PathLike], scheduler: str | None = None, **options: Any
@@ -168,8 +250,7 @@ class Lake(Keeper):
         """
         from spikelake.flows.pull import pull
 
-        catalog = self._writable()
-        return pull(catalog, source, origin=origin, where=where, dry_run=dry_run, settings=settings)
+        return pull(self._writable(), source, origin, where, settings, dry_run=dry_run)
 
     @overload
     def add(self, session: Session, *, dataset: str = ..., replace: str | None = ...) -> str: ...
@@ -207,15 +288,40 @@ class Lake(Keeper):
         *features: str,
         name: str | None = None,
         where: str | None = None,
+        module: PathLike | Sequence[PathLike] = (),
         scheduler: str | None = None,
         **settings: Any,
     ) -> Report:
-        """Compute the stale features, by default all. Other keywords are their parameters."""
-        from spikelake.featurestore.compute import compute
+        """Compute the stale features, by default all. Other keywords are their parameters.
 
+        `module` names Python files that define features of your own.
+        """
+        from spikelake.featurestore.compute import compute
+        from spikelake.featurestore.user_features import load_modules
+
+        load_modules([module] if isinstance(module, str | os.PathLike) else module)
         with on_cluster(scheduler):
             report = compute(self._writable(), features, name=name, where=where, settings=settings)
         return report.checked()
+
+    def run(
+        self, file: PathLike = PIPELINE_FILE, *, dry_run: bool = False, scheduler: str | None = None
+    ) -> Report:
+        """Bring what a pipeline file declares up to date, or with `dry_run` say what that would do."""
+        from spikelake.flows.run import preview, run
+
+        if dry_run:
+            return preview(self._writable(), Path(file))
+        with on_cluster(scheduler):
+            return run(self._writable(), Path(file))
+
+    def schedule(self, file: PathLike = PIPELINE_FILE, *, scheduler: str | None = None) -> None:
+        """Run a pipeline file on its schedule, as a Prefect deployment, until interrupted."""
+        from spikelake.flows.schedule import schedule
+
+        schedule(self._writable(), Path(file), scheduler)
+
+    # Models
 
     def fit(
         self,
@@ -296,47 +402,76 @@ class Lake(Keeper):
 
         return import_model(self._writable(), Path(file), name=name)
 
-    def export(
-        self,
-        output: PathLike,
-        *,
-        sql: str | None = None,
-        session: str | None = None,
-        model: str | None = None,
-        overwrite: bool = False,
-    ) -> Report:
-        """Write a query, a `.duckdb` file of all tables, a session's `.nwb`, or labels for Phy."""
-        from spikelake.sources.exports.export import export
+    # History and care
 
-        snapshot = self._snapshot()
-        lake = (self._catalog.storage, snapshot, self._database(snapshot))
-        return export(
-            *lake, Path(output), sql=sql, session=session, model=model, overwrite=overwrite
-        )
+    def log(self, limit: int = 20) -> pd.DataFrame:
+        """List the newest commits. The table `runs` has them all, with their parameters."""
+        from spikelake.flows.lineage import log
 
-    def run(self, file: PathLike = PIPELINE_FILE, *, scheduler: str | None = None) -> Report:
-        """Bring what a pipeline file declares up to date, as a Prefect flow."""
-        from spikelake.flows.pipeline import read_pipeline
+        return log(self.database(), limit)
 
-        catalog, pipeline = self._writable(), read_pipeline(Path(file))
-        from spikelake.flows.run import run
+    def diff(self, before: int | str | None = None, after: int | str | None = None) -> pd.DataFrame:
+        """List what differs between two versions or tags; by default, what the last commit did."""
+        from spikelake.flows.changes import diff
 
-        with on_cluster(scheduler):
-            return run(catalog, pipeline, Path(file).name)
+        new = self._snapshot() if after is None else self._catalog.snapshot(after)
+        old = self._catalog.snapshot(max(0, new.version - 1) if before is None else before)
+        return diff(self._catalog.storage, old, new)
 
-    def report(self, model: str | None = None, *, output: PathLike = "report.html") -> Report:
-        """Write one HTML file on a fitted model, or on the whole lake."""
-        from spikelake.web.report import write_report
+    def why(self, name: str, table: str | None = None) -> pd.DataFrame:
+        """Trace a unit, session or model, or its rows in one table, back to the source files."""
+        from spikelake.flows.lineage import why
 
-        return write_report(self, model, output)
+        return why(self.database(), name, table)
 
-    def serve(self, **options: Any) -> None:
-        """Serve the explorer until Ctrl-C. The options are those of `web.server.Server`."""
-        from spikelake.web.server import Server
+    def tag(self, name: str, *, at: int | str | None = None, delete: bool = False) -> Report:
+        """Name a version, by default the one that this view sees. `gc` keeps a tagged version."""
+        from spikelake.catalog.history import tag
 
-        Server(self, **options).run()
+        version = self._version(at)
+        return tag(self._catalog, name, at=version, delete=delete)
 
-    def _repr_html_(self) -> str:
-        from spikelake.display import lake_html
+    def restore(self, version: int | str) -> Report:
+        """Make the lake hold what it did at a version or tag, as a new commit."""
+        from spikelake.catalog.history import restore
 
-        return lake_html(self)
+        return restore(self._writable(), version)
+
+    def remove(self, *names: str, where: str | None = None) -> Report:
+        """Remove sessions, data sets, features, models or label schemes, and what needs them."""
+        from spikelake.flows.care import remove
+
+        return remove(self._writable(), names, where)
+
+    def verify(self, *, at: int | str | None = None, repair: bool = False) -> Report:
+        """Check every file against its hash. `repair` withdraws the damaged, to be made again."""
+        from spikelake.flows.care import verify
+
+        catalog = self._writable() if repair else self._catalog
+        if repair and at is not None:
+            raise InputError(
+                "Only the newest version can be repaired. Copy older files from a backup."
+            )
+        version = self._version(at)
+        return verify(catalog, version, repair=repair).checked()
+
+    def compact(self) -> None:
+        """Write a checkpoint now, as commits do by themselves from time to time."""
+        self._writable().checkpoint(self._snapshot())
+
+    def gc(self, *, keep_days: float = 30, apply: bool = False) -> Report:
+        """Show which files no tag or recent version needs, and with `apply` delete them."""
+        from spikelake.catalog.collection import collect
+
+        return collect(self._writable(), keep_days=keep_days, apply=apply)
+
+    def _snapshot(self) -> Snapshot:
+        return self._frozen or self._catalog.snapshot()
+
+    def _version(self, at: int | str | None) -> int | str | None:
+        return self._frozen.version if self._frozen and at is None else at
+
+    def _writable(self) -> Catalog:
+        if self._frozen:
+            raise InputError(f"{self!r} is frozen. Open the lake without `at` to change it.")
+        return self._catalog

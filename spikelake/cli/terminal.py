@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from cyclopts import CycloptsError, UnknownCommandError, UnknownOptionError
+
+from spikelake.errors import NotFoundError
 from spikelake.report import Advance, IncompleteError, Report, show_progress
 
 
@@ -18,6 +21,20 @@ def show_error(error: Exception) -> None:
     if isinstance(error, IncompleteError):
         _show_report(error.report)
     print(f"Error: {error}", file=sys.stderr)
+
+
+def show_misuse(error: CycloptsError) -> None:
+    """Explain a slip in the command line, with the choices."""
+    command = " ".join(["spikelake", *(error.command_chain or ())])
+    found: Exception = error
+    if isinstance(error, UnknownOptionError):
+        options = [own.name for own in error.argument_collection if own.name.startswith("--")]
+        typed = (error.token.keyword or error.token.value).partition("=")[0]
+        found = NotFoundError("option", typed, options)
+    elif isinstance(error, UnknownCommandError) and error.app and error.unused_tokens:
+        commands = [name for name in error.app if not name.startswith("-")]
+        found = NotFoundError("command", error.unused_tokens[0], commands)
+    print(f"Error: {found}\nSee `{command} --help`.", file=sys.stderr)
 
 
 def show_frame(frame: Any) -> None:
@@ -56,5 +73,6 @@ def _bar(description: str, total: int) -> Iterator[Advance]:
 
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True)) as bar:
+        bar.console.show_cursor()  # A program that ends abruptly could not bring it back.
         task = bar.add_task(escape(description), total=total)
         yield lambda: bar.advance(task)

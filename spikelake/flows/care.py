@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from spikelake.catalog import verification
+from spikelake.catalog.labels import withdraw_labels
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
 from spikelake.catalog.sql import Database
@@ -27,6 +28,7 @@ def remove(catalog: Catalog, names: Sequence[str], where: str | None = None) -> 
         for name in chosen:
             for slot in known[name]:
                 draft.remove(slot)
+        withdraw_labels(catalog.storage, draft)
         _mend_serving(draft)
         return f"removed {some(chosen, 10)}; `spikelake restore {draft.base.version}` undoes this"
 

@@ -1,12 +1,16 @@
 """What a lake's tables, views and arrays are, and what their columns mean."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from spikelake.catalog.schema import TABLES, VIEWS, Column, Table
 from spikelake.catalog.snapshot import Snapshot
 from spikelake.catalog.sql import Database
 from spikelake.catalog.views import array_names
+from spikelake.errors import NotFoundError
 from spikelake.featurestore.feature import FEATURES, Feature
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 AXES = Table(
     "a unit and a position on the leading axes",
@@ -35,8 +39,9 @@ class Entry(NamedTuple):
     description: str
 
 
-def contents(database: Database, snapshot: Snapshot) -> list[Entry]:
+def contents(database: Database) -> list[Entry]:
     """Describe each name. The size of a table is its rows, and of an array its sessions."""
+    snapshot = database.snapshot
     entries, arrays = [], array_names(snapshot)
     for name in database.names:
         declared, feature = (TABLES | VIEWS).get(name), _feature(snapshot, name)
@@ -50,6 +55,13 @@ def contents(database: Database, snapshot: Snapshot) -> list[Entry]:
         kind = "array" if name in arrays else "view" if name in VIEWS else "table"
         entries.append(Entry(name, kind, size, description))
     return entries
+
+
+def columns(database: Database, name: str) -> "pd.DataFrame":
+    if name not in database.names:
+        raise NotFoundError("table", name, database.names)
+    described = database.frame(f'DESCRIBE "{name}"')
+    return described[["column_name", "column_type", "unit", "meaning"]].fillna("")
 
 
 def column_meanings(snapshot: Snapshot, name: str) -> dict[str, Column]:

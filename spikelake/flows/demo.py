@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from spikelake.catalog.log import Catalog
+from spikelake.errors import InputError, some
+from spikelake.flows.stages import so_far
 from spikelake.report import progress
 from spikelake.sources.simulator import write_simulated_session
 
@@ -36,9 +39,16 @@ WHERE scheme = 'cell_class' AND unit_id LIKE 'simulated/%'
 GROUP BY ALL ORDER BY ALL"""
 
 
-def prepare_demo(folder: Path) -> Path:
+def prepare_demo(catalog: Catalog, folder: Path) -> Path:
     """Write whichever of the demo's files are not there, and return its pipeline file."""
-    recordings, pipeline = folder / "recordings", folder / "spikelake.toml"
+    # Its labels and models would mix with a lab's own, and take the place of those of their names.
+    held = {session.info["dataset"] for session in so_far(catalog).find("session")}
+    if others := sorted(held - {"simulated"}):
+        raise InputError(
+            f"The lake at {catalog.storage} holds {some(others)}, and the demo's data are "
+            "simulated. Give the demo a lake of its own: `spikelake demo --lake demo-lake`."
+        )
+    recordings, pipeline = folder / "recordings", folder / "demo.toml"
     recordings.mkdir(parents=True, exist_ok=True)
     paths = {mouse: recordings / f"mouse{mouse}.nwb" for mouse in range(1, MICE + 1)}
     absent = {mouse: path for mouse, path in paths.items() if not path.exists()}

@@ -9,6 +9,7 @@ from typing import Any
 from spikelake.errors import InputError
 from spikelake.sources.format import naming
 
+PIPELINE_FILE = "spikelake.toml"
 VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
@@ -45,12 +46,24 @@ def _fill(text: str) -> str:
     return VARIABLE.sub(value, text)
 
 
-def lake_of(pipeline: Path) -> str | None:
-    with naming(pipeline):
-        named = read_document(pipeline).get("lake")
-        return locate_or_address(str(named), pipeline) if named else None
+def default_lake(*pipelines: Path) -> str:
+    """Return the lake that the environment names, else a pipeline file, else `./lake`."""
+    if named := os.environ.get("SPIKELAKE_LAKE"):
+        return named
+    for path in filter(Path.is_file, (*pipelines, Path(PIPELINE_FILE))):
+        with naming(path):
+            if lake := read_document(path).get("lake"):
+                return locate_or_address(str(lake), path)
+    return "lake"
 
 
-def modules_of(pipeline: Path) -> list[Path]:
-    with naming(pipeline):
-        return [locate(str(name), pipeline) for name in read_document(pipeline).get("modules", [])]
+def load_pipeline_modules() -> None:
+    """Define the user's own features, if `./spikelake.toml` names files that have some."""
+    if not (path := Path(PIPELINE_FILE)).is_file():
+        return
+    with naming(path):
+        modules = [locate(str(name), path) for name in read_document(path).get("modules", [])]
+    if modules:
+        from spikelake.featurestore.user_features import load_modules
+
+        load_modules(modules)

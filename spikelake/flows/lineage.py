@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from spikelake.catalog.snapshot import Output, Slot, Snapshot, session_slot
+from spikelake.catalog.snapshot import Output, Slot, session_slot
 from spikelake.catalog.sql import Database
 from spikelake.catalog.views import axes_table, literal
 from spikelake.errors import NotFoundError
@@ -24,18 +24,24 @@ COLUMNS = [
 LABEL_TABLES = {"labels", "label_records", "labels_set_aside", "cell_types"}
 
 
-def why(
-    database: Database, snapshot: Snapshot, name: str, table: str | None = None
-) -> pd.DataFrame:
+def log(database: Database, limit: int) -> pd.DataFrame:
+    return database.frame(f"""
+        SELECT version, strftime(created_at, '%Y-%m-%d %H:%M') AS utc, author, step,
+               if(len(inputs) = 1, inputs[1], nullif(len(inputs), 0) || ' inputs') AS inputs,
+               (SELECT string_agg(tag, ', ' ORDER BY tag) FROM tags WHERE version = runs.version) AS tags
+        FROM runs ORDER BY version DESC LIMIT {max(0, int(limit))}""")
+
+
+def why(database: Database, name: str, table: str | None = None) -> pd.DataFrame:
     """Return a row for each step behind a unit, session or model; or behind its rows in `table`."""
     if table is not None and table not in database.names:
         raise NotFoundError("table", table, database.names)
-    outputs = _outputs_about(database, snapshot, name)
+    outputs = _outputs_about(database, name)
     if table is not None:
         outputs = [
             output for output in outputs if output.slot.kind == "session" or _fills(output, table)
         ]
-    needed = (snapshot.outputs[slot] for output in outputs for slot, _ in output.needs)
+    needed = (database.snapshot.outputs[slot] for output in outputs for slot, _ in output.needs)
     outputs = list({output.slot: output for output in (*outputs, *needed)}.values())
     runs = database.frame("FROM runs").set_index("version")
     rows = [
@@ -44,13 +50,17 @@ def why(
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _outputs_about(database: Database, snapshot: Snapshot, name: str) -> list[Output]:
+def _outputs_about(database: Database, name: str) -> list[Output]:
+    snapshot = database.snapshot
     if fit := snapshot.get(Slot("fit", name)):
         return [fit]
     unit = database.rows(f"SELECT session_id FROM units WHERE unit_id = {literal(name)}")
     session_id = unit[0][0] if unit else name
     if not snapshot.get(session_slot(session_id)):
         choices = [*snapshot.session_ids(), *(fit.slot.name for fit in snapshot.find("fit"))]
+        if within := next((own for own in choices if name.startswith(f"{own}/")), None):
+            units = database.rows(f"SELECT unit_id FROM units WHERE session_id = {literal(within)}")
+            raise NotFoundError("unit", name, [unit_id for (unit_id,) in units])
         raise NotFoundError("unit, session or model", name, choices)
     labels = set(
         database.rows(f"""SELECT scheme, origin FROM labels JOIN units USING (unit_id)

@@ -9,6 +9,7 @@ import atexit
 import contextvars
 import logging
 import os
+import secrets
 import shutil
 import socket
 import sqlite3
@@ -17,7 +18,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +31,20 @@ os.environ.update(
 )
 
 import prefect
-from prefect import flow, settings, task
+from prefect import flow, settings
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import get_client
 from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
+from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 
 from spikelake.errors import SpikelakeError
 
-__all__ = ["NO_CACHE", "flow", "reporting", "task"]
+__all__ = ["flow", "reporting", "task"]
+
+# The lake's keys decide what is stale, so Prefect caches and stores nothing.
+task: Any = partial(
+    prefect.task, cache_policy=NO_CACHE, persist_result=False, task_run_name="{name}"
+)
 
 
 @contextmanager
@@ -60,10 +66,12 @@ def reporting(*, with_scheduler: bool = False) -> Iterator[None]:
 
 
 def _silence_console() -> None:
-    for logger in (logging.getLogger(), logging.getLogger("prefect")):
-        for handler in logger.handlers:
-            if handler.name == "console":
-                handler.setLevel(logging.CRITICAL)
+    """Take back the handler that Prefect gave the root logger, so that others' warnings show as before."""
+    root, own = logging.getLogger(), logging.getLogger("prefect")
+    root.handlers = [
+        handler for handler in root.handlers if not isinstance(handler, PrefectConsoleHandler)
+    ]
+    own.propagate, own.handlers = False, [logging.NullHandler()]
 
 
 @cache
@@ -78,7 +86,11 @@ def _embedded_server(with_scheduler: bool) -> dict[Any, Any]:
     if ready := migrated.exists():
         shutil.copyfile(migrated, database)
     listener = socket.create_server(("127.0.0.1", 0))
+    # Other users of this machine can reach the port, and a deployment runs the code that it names.
+    password = f"spikelake:{secrets.token_hex()}"
     chosen: dict[Any, Any] = {
+        settings.PREFECT_SERVER_API_AUTH_STRING: password,
+        settings.PREFECT_API_AUTH_STRING: password,
         settings.PREFECT_API_URL: f"http://127.0.0.1:{listener.getsockname()[1]}/api",
         settings.PREFECT_SERVER_DATABASE_CONNECTION_URL: f"sqlite+aiosqlite:///{database}",
         settings.PREFECT_API_DATABASE_MIGRATE_ON_START: not ready,

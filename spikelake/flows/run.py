@@ -1,91 +1,88 @@
-"""The flow behind `spikelake run`. Each stage is a task, around a plain function."""
+"""The flow behind `spikelake run`, and its preview. A stage that fails does not stop the rest."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from spikelake.catalog.log import Catalog
-from spikelake.errors import SpikelakeError
-from spikelake.featurestore.compute import update_features
-from spikelake.flows.pipeline import ModelSection, Pipeline, PullSection
-from spikelake.flows.prefect_server import NO_CACHE, flow, reporting, task
-from spikelake.flows.pull import pull
-from spikelake.models.jobs import find_job, fit_model, save_figures
-from spikelake.models.serving import serving_note, use
+from spikelake.errors import SpikelakeError, some
+from spikelake.flows.pipeline import read_pipeline
+from spikelake.flows.pull import is_watched
+from spikelake.flows.stages import Stage, stages_of
 from spikelake.report import IncompleteError, Report
-from spikelake.sources.ingest import ingest
-from spikelake.sources.labels import declare_labels
-
-Stage = tuple[str, Callable[[], Report]]
 
 
-def run(catalog: Catalog, pipeline: Pipeline, file_name: str) -> Report:
-    """Bring what a pipeline file declares up to date."""
+def run(catalog: Catalog, file: Path) -> Report:
+    """Bring what a pipeline file declares up to date.
 
-    @flow(name="spikelake", persist_result=False)
-    def bring_up_to_date() -> Report:
-        return run_stages(catalog, pipeline, file_name).checked()
-
+    Prefect takes seconds to start, so unless a server is watching, the flow begins at the first
+    stage that has work to do.
+    """
+    stages, report = stages_of(catalog, read_pipeline(file), file.name), Report()
     catalog.create()
-    with reporting():
-        return bring_up_to_date()
+    while stages and not is_watched() and not _needs_flow(stages[0]):
+        stage = stages.pop(0)
+        with _noting_failure(stage, report):
+            report.include(stage.work())
+    if stages:
+        from spikelake.flows.prefect_server import flow, reporting
+
+        @flow(name="spikelake", persist_result=False)
+        def bring_up_to_date() -> None:
+            report.include(run_as_tasks(stages))
+            report.checked()
+
+        with reporting():
+            bring_up_to_date()
+    return report.checked()
 
 
-def run_stages(
-    catalog: Catalog, pipeline: Pipeline, file_name: str, *, settle: float = 0
-) -> Report:
-    """Run each stage as a task of the present flow. One that fails does not stop the rest."""
-    report = Report()
+def run_as_tasks(stages: list[Stage]) -> Report:
+    """Run each stage as a task of the present flow."""
+    from spikelake.flows.prefect_server import task
 
-    # The lake's keys decide what is stale, so Prefect caches and stores nothing.
-    @task(cache_policy=NO_CACHE, persist_result=False, task_run_name="{name}")
-    def stage(name: str, work: Callable[[], Report]) -> None:
+    @task
+    def perform(name: str, work: Callable[[], Report]) -> None:
         report.include(work().checked())
 
-    for name, work in _stages(catalog, pipeline, file_name, settle):
-        try:
-            stage(name, work)
-        except IncompleteError as error:
-            report.include(error.report)
-        except SpikelakeError as error:
-            report.failures.append(f"{name}: {error}")
+    report = Report()
+    for stage in stages:
+        with _noting_failure(stage, report):
+            perform(stage.name, stage.work)
     return report
 
 
-def _stages(catalog: Catalog, pipeline: Pipeline, file_name: str, settle: float) -> Iterator[Stage]:
-    for archive in pipeline.pull:
-        yield f"pull {archive.source}", partial(_pull, catalog, archive)
-    for source in pipeline.sources:
-        yield (
-            f"ingest {source.dataset}",
-            partial(ingest, catalog, [source.path], source.options, settle=settle),
-        )
-    requests = pipeline.feature_requests()
-    yield "features", lambda: update_features(catalog, requests, catalog.snapshot().session_ids())
-    # After the features, so that a query for labels can read them.
-    for scheme, own in pipeline.labels.items():
-        yield (
-            f"label {scheme}",
-            partial(declare_labels, catalog, file_name, scheme, own.file, own.sql),
-        )
-    for name, section in pipeline.models.items():
-        yield f"fit {name}", partial(_model, catalog, name, section)
+def preview(catalog: Catalog, file: Path) -> Report:
+    """Say what a run would do and why, as far as that shows before anything is read."""
+    pipeline, report, new_sessions = read_pipeline(file), Report(), False
+    for stage in stages_of(catalog, pipeline, file.name):
+        with _noting_failure(stage, report):
+            due = stage.due()
+            if stage.kind in ("pull", "ingest"):
+                new_sessions |= bool(due)
+            elif stage.kind == "label":
+                due = ["read again; if they differ, the models that learn them are fitted again"]
+            elif new_sessions and stage.kind == "compute":
+                names = [wanted.name for wanted in pipeline.feature_requests()]
+                due += [f"{some(names)}, for the sessions above"] if names else []
+            elif new_sessions and not due:
+                due = ["again, if the sessions above are among its own"]
+            report.results += [f"{stage.name}: {line}" for line in due or ["up to date"]]
+    report.results.append("This dry run changed nothing.")
+    return report.checked()
 
 
-def _pull(catalog: Catalog, own: PullSection) -> Report:
-    return pull(catalog, own.source, origin=own.origin, where=own.where, settings=own.settings)
+def _needs_flow(stage: Stage) -> bool:
+    with suppress(SpikelakeError):  # The work meets the same fault, and reports it.
+        return stage.kind != "pull" and bool(stage.due())  # A pull is a flow by itself.
+    return True
 
 
-def _model(catalog: Catalog, name: str, section: ModelSection) -> Report:
-    model = section.model or name
-    report = fit_model(
-        catalog, model, section.settings, name=name, labels=section.labels, where=section.where
-    )
-    if section.use or section.scope:
-        outdated = serving_note(catalog.snapshot(), name)
-        report.notes = [note for note in report.notes if note not in outdated]
-        report.include(use(catalog, name, scope=section.scope))
-    if section.predict:
-        report.include(find_job(model).predict(catalog, name, where=section.predict))
-    if section.figures:
-        report.results.append(save_figures(catalog, name, section.figures))
-    return report
+@contextmanager
+def _noting_failure(stage: Stage, report: Report) -> Iterator[None]:
+    try:
+        yield
+    except IncompleteError as error:
+        report.include(error.report)
+    except SpikelakeError as error:
+        report.failures.append(f"{stage.name}: {error}")

@@ -12,7 +12,8 @@ from spikelake.errors import InputError, counted
 from spikelake.flows.changes import diff, summarise
 from spikelake.flows.pipeline import read_pipeline
 from spikelake.flows.prefect_server import flow, reporting
-from spikelake.flows.run import run_stages
+from spikelake.flows.run import run_as_tasks
+from spikelake.flows.stages import stages_of
 from spikelake.hashing import hash_values
 from spikelake.report import Report
 from spikelake.steps.execution import on_cluster
@@ -58,7 +59,7 @@ def scheduled_run(file: str, lake: str, scheduler: str | None = None) -> None:
     catalog, pipeline = Catalog(lake), read_pipeline(Path(file))
     before = catalog.snapshot()
     with on_cluster(scheduler):
-        report = run_stages(catalog, pipeline, Path(file).name, settle=pipeline.settle)
+        report = run_as_tasks(stages_of(catalog, pipeline, Path(file).name, pipeline.settle))
     after = catalog.snapshot()
     changes = (
         summarise(diff(catalog.storage, before, after)) if after.version > before.version else None

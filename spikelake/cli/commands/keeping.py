@@ -1,18 +1,14 @@
-"""The commands of whoever looks after a lake: its history, its health and its schedule."""
+"""Commands that look after a lake's history and health."""
 
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from spikelake.cli.commands import LakePath, Scheduler, app
+import spikelake
+from spikelake.cli.options import At, LakePath
 from spikelake.cli.terminal import perform, show_frame
-from spikelake.lake import PIPELINE_FILE, Lake, default_location, open
-
-At = Annotated[str | None, Parameter(help="A version or tag; by default the newest version.")]
 
 
-@app.command(sort_key=20)
 def log(*, limit: int = 20, at: At = None, lake: LakePath = None) -> None:
     """List the commits, newest first. The table `runs` has them all, with their parameters.
 
@@ -21,10 +17,9 @@ def log(*, limit: int = 20, at: At = None, lake: LakePath = None) -> None:
     limit
         How many to show.
     """
-    show_frame(open(lake, at=at).log(limit))
+    show_frame(spikelake.open(lake, at=at).log(limit))
 
 
-@app.command(sort_key=21)
 def diff(
     before: str | None = None,
     after: str | None = None,
@@ -46,14 +41,13 @@ def diff(
     """
     from spikelake.flows.changes import summarise
 
-    changes = open(lake).diff(before, after)
+    changes = spikelake.open(lake).diff(before, after)
     if changes.empty:
         print("No differences.")
     else:
         show_frame(changes if every else summarise(changes))
 
 
-@app.command(sort_key=22)
 def why(name: str, table: str | None = None, /, *, at: At = None, lake: LakePath = None) -> None:
     """Trace a row to its source files, checksums, parameters, code version and author.
 
@@ -66,7 +60,9 @@ def why(name: str, table: str | None = None, /, *, at: At = None, lake: LakePath
     table
         Show only the steps behind its rows in this table.
     """
-    for _, rows in open(lake, at=at).why(name, table).groupby(["version", "what"], sort=False):
+    for _, rows in (
+        spikelake.open(lake, at=at).why(name, table).groupby(["version", "what"], sort=False)
+    ):
         row = rows.iloc[0]
         print(
             f"{row['what']}: {row['step']} by {row['author']}, {row['created_at']:%Y-%m-%d %H:%M} UTC"
@@ -78,7 +74,6 @@ def why(name: str, table: str | None = None, /, *, at: At = None, lake: LakePath
             print(f"  {checksum}  {source}".rstrip())
 
 
-@app.command(sort_key=23)
 def tag(name: str, /, *, at: At = None, delete: bool = False, lake: LakePath = None) -> None:
     """Name a version, so that `--at NAME` gives the same rows for good.
 
@@ -89,10 +84,9 @@ def tag(name: str, /, *, at: At = None, delete: bool = False, lake: LakePath = N
     delete
         Remove the tag, so that `gc` may take its version.
     """
-    perform(lambda: open(lake).tag(name, at=at, delete=delete))
+    perform(lambda: spikelake.open(lake).tag(name, at=at, delete=delete))
 
 
-@app.command(sort_key=24)
 def restore(version: str, /, *, lake: LakePath = None) -> None:
     """Make the lake hold what it did at a version, as a new commit.
 
@@ -101,10 +95,9 @@ def restore(version: str, /, *, lake: LakePath = None) -> None:
     version
         A version or tag.
     """
-    perform(lambda: open(lake).restore(version))
+    perform(lambda: spikelake.open(lake).restore(version))
 
 
-@app.command(sort_key=25)
 def remove(*names: str, where: str | None = None, lake: LakePath = None) -> None:
     """Take things out of the lake, with the results that need them. `restore` undoes it.
 
@@ -115,10 +108,9 @@ def remove(*names: str, where: str | None = None, lake: LakePath = None) -> None
     where
         Remove the sessions that meet this SQL condition.
     """
-    perform(lambda: open(lake).remove(*names, where=where))
+    perform(lambda: spikelake.open(lake).remove(*names, where=where))
 
 
-@app.command(sort_key=26)
 def verify(*, repair: bool = False, at: At = None, lake: LakePath = None) -> None:
     """Check the files of the newest and the tagged versions, and say how to rebuild a damaged one.
 
@@ -127,10 +119,9 @@ def verify(*, repair: bool = False, at: At = None, lake: LakePath = None) -> Non
     repair
         Withdraw what is damaged, so that `run` or `compute` makes it again.
     """
-    perform(lambda: open(lake).verify(at=at, repair=repair))
+    perform(lambda: spikelake.open(lake).verify(at=at, repair=repair))
 
 
-@app.command(sort_key=27)
 def gc(*, keep_days: float = 30, apply: bool = False, lake: LakePath = None) -> None:
     """Show which files no tag or recent version needs, and with --apply delete them.
 
@@ -141,18 +132,7 @@ def gc(*, keep_days: float = 30, apply: bool = False, lake: LakePath = None) -> 
     apply
         Carry out the plan. This cannot be undone.
     """
-    perform(lambda: open(lake).gc(keep_days=keep_days, apply=apply))
+    perform(lambda: spikelake.open(lake).gc(keep_days=keep_days, apply=apply))
 
 
-@app.command(sort_key=28)
-def schedule(
-    file: Path = Path(PIPELINE_FILE), /, *, scheduler: Scheduler = None, lake: LakePath = None
-) -> None:
-    """Run a pipeline file on its `schedule`, as a Prefect deployment, until interrupted.
-
-    Parameters
-    ----------
-    file
-        The pipeline file.
-    """
-    Lake(lake or default_location(file)).schedule(file, scheduler=scheduler)
+COMMANDS = (log, diff, why, tag, restore, remove, verify, gc)
