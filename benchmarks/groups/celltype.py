@@ -83,7 +83,7 @@ def plain_convergence(train: Examples, validation: Examples) -> tuple[float, flo
 def _sample(lake: spikelake.Lake, model: str) -> Sample:
     step, catalog = find_classifier(model).step(model, {}), lake._catalog
     snapshot, where = catalog.snapshot(), "n_spikes / observed_time > 0.1"
-    training = Training(lake.database(), snapshot, step, "cell_class", where)
+    training = Training(lake.database(), step, "cell_class", where)
     inputs = Inputs(catalog, snapshot, step, training.units["session_id"], Report())
     return training.sample(inputs, Report())
 

@@ -49,10 +49,10 @@ class Job(ABC):
         """Apply a fit to more units."""
 
     @abstractmethod
-    def describe(self, database: Database, snapshot: Snapshot, fit: Output) -> tuple[bool, str]:
+    def describe(self, database: Database, fit: Output) -> tuple[bool, str]:
         """Say whether a fit is stale, with a line for `status`. Loads no torch, Dask or numba."""
 
-    def figures(self, catalog: Catalog, name: str) -> Iterator[tuple[str, "Figure"]]:
+    def figures(self, database: Database, name: str) -> Iterator[tuple[str, "Figure"]]:
         """Draw a fit's results, giving each figure a name that is safe for a file."""
         return iter(())
 
@@ -93,9 +93,9 @@ def save_figures(catalog: Catalog, name: str, folder: Path) -> str:
     from spikelake.plots.style import save_png, style
 
     folder.mkdir(parents=True, exist_ok=True)
-    titles = []
+    database, titles = Database(catalog.storage, catalog.snapshot()), []
     with style():
-        for title, figure in job_of(catalog.snapshot(), name).figures(catalog, name):
+        for title, figure in job_of(database.snapshot, name).figures(database, name):
             save_png(figure, folder / f"{title}.png")
             titles.append(title)
     return f"{name}: drew {', '.join(titles) or 'nothing'} in {folder}"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
 from spikelake.catalog.sql import Database
-from spikelake.catalog.views import serving
+from spikelake.catalog.views import literal, serving
 from spikelake.errors import InputError, counted, some
 from spikelake.hashing import hash_values
 from spikelake.models.inputs import within
@@ -20,7 +20,7 @@ CELL_CLASSES = frozenset({"E", "PV", "SST", "VIP"})
 def use(catalog: Catalog, name: str, *, scope: str | None = None) -> Report:
     """Make a fitted model serve its scheme, within `scope` or else its training data sets."""
 
-    def change(draft: Draft) -> str:
+    def change(draft: Draft) -> Output:
         fit = draft.fit(name)
         if "lacks" not in fit.info:
             raise InputError(f"{name} is a {fit.info['step']} model, which gives no cell types.")
@@ -30,9 +30,32 @@ def use(catalog: Catalog, name: str, *, scope: str | None = None) -> Report:
             Database(catalog.storage, draft.base).units(scope, "unit_id")
         draft.put(_choice(fit, scope))
         Database(catalog.storage, draft).rows("FROM cell_types LIMIT 0")  # A scope may not read it.
-        return f"{name} serves {fit.info['scheme']} where {scope or fit.info['scope']}"
+        return fit
 
-    return Report(results=[catalog.commit("use", {"model": name, "scope": scope}, change)])
+    fit = catalog.commit("use", {"model": name, "scope": scope}, change)
+    scope = scope or fit.info["scope"]
+    notes = _gaps(Database(catalog.storage, catalog.snapshot()), fit, scope)
+    return Report([f"{name} serves {fit.info['scheme']} where {scope}"], notes)
+
+
+def _gaps(database: Database, fit: Output, scope: str) -> list[str]:
+    """Count the units in a serving model's scope that `cell_types` still lacks, and say why."""
+    name, modality = fit.slot.name, fit.info["modality"]
+    typed = f"SELECT unit_id FROM cell_types WHERE scheme = {literal(fit.info['scheme'])}"
+    units = database.units(scope, "unit_id, modality", among=f"unit_id NOT IN ({typed})")
+    unusable = [
+        u for own in database.snapshot.find("predictions", name) for u in own.info["unusable"]
+    ]
+    judged = units["modality"][~units["unit_id"].isin(unusable)] == modality
+    causes = {
+        f"run `spikelake predict {name}`": judged.sum(),
+        f"it judges only {modality}": (~judged).sum(),
+    }
+    return [
+        f"{name} has no prediction for {counted(count, 'unit')} in its scope: {cause}"
+        for cause, count in causes.items()
+        if count
+    ]
 
 
 def settle_serving(draft: Draft) -> None:
@@ -63,11 +86,9 @@ def serving_note(snapshot: Snapshot, name: str) -> list[str]:
     return [f"cell_types still uses {choice.info['model']}; `spikelake use {name}` changes that"]
 
 
-def scope_note(
-    database: Database, snapshot: Snapshot, name: str, units: "pd.DataFrame"
-) -> list[str]:
+def scope_note(database: Database, name: str, units: "pd.DataFrame") -> list[str]:
     """Count the newly predicted units that a serving model's scope keeps out of `cell_types`."""
-    for _, model, scope in serving(snapshot):
+    for _, model, scope in serving(database.snapshot):
         if model == name:
             inside = database.units(scope, "unit_id", among=within(units["session_id"]))
             if outside := (~units["unit_id"].isin(inside["unit_id"])).sum():

@@ -38,8 +38,9 @@ class UnitJob(Job):
         """Return a condition, if results also depend on which other units meet it."""
         return None
 
-    def outcome(self, database: Database, snapshot: Snapshot, name: str) -> str:
-        done = sum("skipped" not in output.info for output in snapshot.find(self.family, name))
+    def outcome(self, database: Database, name: str) -> str:
+        outputs = database.snapshot.find(self.family, name)
+        done = sum("skipped" not in output.info for output in outputs)
         return f"fitted {counted(done, 'session')}"
 
     def warnings(self, database: Database, name: str) -> list[str]:
@@ -58,7 +59,7 @@ class UnitJob(Job):
         else:
             info = {**step.lineage, "where": where}
             output = Output(slot, key, self.fit_tables(catalog.storage, name, info), info=info)
-        return self._update(catalog, Plan(self, database, snapshot, output), step.name)
+        return self._update(catalog, Plan(self, database, output), step.name)
 
     def predict(self, catalog: Catalog, name: str, *, where: str | None) -> Report:
         """Fit more units with a fit's settings. They stay as long as their session and the fit."""
@@ -67,14 +68,14 @@ class UnitJob(Job):
         if output.info["step_version"] != self.version:
             raise InputError(f"{name} was fitted by another release. Fit it again.")
         _insist_on_units(database, where)
-        plan = Plan(self, database, snapshot, output, where or "true")
+        plan = Plan(self, database, output, where or "true")
         return self._update(catalog, plan, "predict")
 
-    def describe(self, database: Database, snapshot: Snapshot, fit: Output) -> tuple[bool, str]:
-        outcome = self.outcome(database, snapshot, fit.slot.name)
+    def describe(self, database: Database, fit: Output) -> tuple[bool, str]:
+        outcome = self.outcome(database, fit.slot.name)
         if fit.info["step_version"] != self.version:
             return True, f"{outcome}; its code has changed: fit it again"
-        plan = Plan(self, database, snapshot, fit)
+        plan = Plan(self, database, fit)
         try:
             due = len(plan.stale) + len(plan.unwanted)
         except SpikelakeError:  # Its condition reads a table that has since gone.
@@ -82,8 +83,8 @@ class UnitJob(Job):
         return due > 0, outcome + (f"; {counted(due, 'session')} to fit" if due else "")
 
     def _update(self, catalog: Catalog, plan: "Plan", command: str) -> Report:
-        name, report = plan.fit.slot.name, Report()
-        if plan.snapshot.holds(*plan.fit.as_need) and not (plan.stale or plan.unwanted):
+        snapshot, name, report = plan.database.snapshot, plan.fit.slot.name, Report()
+        if snapshot.holds(*plan.fit.as_need) and not (plan.stale or plan.unwanted):
             return Report(results=[f"{name}: fit up to date"])
 
         def analyse(session: Output) -> Output:
@@ -96,14 +97,13 @@ class UnitJob(Job):
             needs = plan.fit.as_need, session.as_need
             return Output(plan.slot(session_id), plan.key(session_id), needs=needs, **made)
 
-        singly = ([plan.snapshot.session(session_id)] for session_id in plan.stale)
+        singly = ([snapshot.session(session_id)] for session_id in plan.stale)
         publish_sessions(
-            catalog, plan.snapshot, plan.fit, command, singly, analyse, plan.unwanted, report
+            catalog, snapshot, plan.fit, command, singly, analyse, plan.unwanted, report
         )
-        snapshot = catalog.snapshot()
-        database = Database(catalog.storage, snapshot)
+        database = Database(catalog.storage, catalog.snapshot())
         report.notes += self.warnings(database, name)
-        report.results.append(f"{name}: {self.outcome(database, snapshot, name)}")
+        report.results.append(f"{name}: {self.outcome(database, name)}")
         return report
 
 
@@ -113,7 +113,6 @@ class Plan:
 
     job: UnitJob
     database: Database
-    snapshot: Snapshot
     fit: Output
     adding: str | None = None
 
@@ -121,7 +120,7 @@ class Plan:
         return Slot(self.job.family, self.fit.slot.name, session_id)
 
     def key(self, session_id: str) -> str:
-        session, units = self.snapshot.session(session_id), self.units[session_id]
+        session, units = self.database.snapshot.session(session_id), self.units[session_id]
         return hash_values(self.fit.key, session.key, units, self._bystanders.get(session_id, []))
 
     def added(self, session_id: str) -> list[str]:
@@ -138,7 +137,9 @@ class Plan:
 
     @cached_property
     def stale(self) -> list[str]:
-        return [s for s in self.units if not self.snapshot.holds(self.slot(s), self.key(s))]
+        return [
+            s for s in self.units if not self.database.snapshot.holds(self.slot(s), self.key(s))
+        ]
 
     @cached_property
     def unwanted(self) -> list[Output]:
@@ -146,7 +147,7 @@ class Plan:
 
     @property
     def _done(self) -> list[Output]:
-        outputs = self.snapshot.find(self.job.family, self.fit.slot.name)
+        outputs = self.database.snapshot.find(self.job.family, self.fit.slot.name)
         return [output for output in outputs if self.fit.as_need in output.needs]
 
     @cached_property

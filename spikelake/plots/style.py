@@ -1,13 +1,15 @@
 """The look of every figure, and how one is titled, named and saved."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import wraps
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import matplotlib
 from cycler import cycler
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -27,6 +29,22 @@ def style() -> AbstractContextManager[Any]:
         "font.size": 9.5,
     }
     return matplotlib.rc_context(settings)
+
+
+def on_axes(draw: Callable[..., None]) -> Callable[..., Axes]:
+    """Let a plot start its own figure when it is given no `ax`, as in a notebook."""
+
+    @wraps(draw)
+    def drawing(*data: Any, ax: Axes | None = None, **options: Any) -> Axes:
+        if ax is None:
+            from matplotlib import pyplot
+
+            with style():
+                ax = pyplot.subplots(layout="constrained")[1]
+        draw(*data, ax=ax, **options)
+        return ax
+
+    return drawing
 
 
 def plain(text: object) -> str:

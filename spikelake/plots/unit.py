@@ -1,16 +1,20 @@
-"""Figures of one unit. Arrays are as the features of the same names give them for a unit."""
+"""Figures of one unit. Arrays are as the features of the same names give them for a unit.
+
+Each draws on `ax`, or else on a new figure of pyplot, and returns the axes.
+"""
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from spikelake.plots.style import COLOURS, plain
+from spikelake.plots.style import COLOURS, on_axes, plain
 
 MOST_LINES, MOST_TICKS, MOST_TRIALS, MOST_SPIKES = 4, 12, 400, 40_000
 ONSET = "Time from trial start (s)"
 
 
+@on_axes
 def raster(
     spike_times: np.ndarray,
     onsets: np.ndarray,
@@ -50,6 +54,7 @@ def raster(
         ax.set_yticks(list(centres.values())[::every], list(map(_short, centres))[::every])
 
 
+@on_axes
 def folded_raster(spike_times: np.ndarray, *, ax: Axes, row: float = 5, rows: int = 40) -> None:
     """Show the start of a recording without trials, like lines of text: `row` seconds each."""
     start = row * (spike_times[0] // row) if len(spike_times) else 0.0
@@ -60,6 +65,7 @@ def folded_raster(spike_times: np.ndarray, *, ax: Axes, row: float = 5, rows: in
     ax.set_ylim(start + row * (rows - 0.5), start - row / 2)
 
 
+@on_axes
 def attended_snippets(spike_times: np.ndarray, snippets: pd.DataFrame, *, ax: Axes) -> None:
     """Show a unit's rows of `attended_snippets` for one model, by head and then by weight."""
     snippets = snippets.sort_values(["head", "attention"], ascending=[True, False])[:MOST_TICKS]
@@ -76,6 +82,7 @@ def attended_snippets(spike_times: np.ndarray, snippets: pd.DataFrame, *, ax: Ax
     ax.set(xlim=(0, length), ylim=(len(snippets) - 0.5, -0.5))
 
 
+@on_axes
 def psth(rates: xr.DataArray, title: str = "", *, ax: Axes) -> None:
     """Show the mean rate (condition, time) in each condition."""
     lines = [
@@ -90,19 +97,26 @@ def psth(rates: xr.DataArray, title: str = "", *, ax: Axes) -> None:
         ax.legend(lines, names, title=plain(title), loc="upper center", ncols=2, **small)
 
 
-def tuning(rates: pd.DataFrame, *, ax: Axes) -> None:
-    """Show the `mean` rate and its `sem` in each condition. The index names the conditions."""
-    places = np.arange(len(rates))
-    ax.errorbar(places, rates["mean"], rates["sem"], fmt="o", color=COLOURS[0], ms=4, capsize=2)
-    ordered = pd.to_numeric(rates.index, errors="coerce").notna()  # Blanks stay off the line.
-    ax.plot(places[ordered], rates["mean"][ordered], color=COLOURS[0], linewidth=1.3)
-    names, every = [_short(plain(name)) for name in rates.index], -(-len(rates) // MOST_TICKS)
+@on_axes
+def tuning(rates: xr.DataArray, sem: np.ndarray | None = None, *, ax: Axes) -> None:
+    """Show `condition_rates`, or any other rates along one dimension, with their `sem` if given."""
+    [dimension] = rates.dims
+    places, values, labels = np.arange(len(rates)), rates.to_numpy(), rates[dimension].to_index()
+    ax.errorbar(places, values, sem, fmt="o", color=COLOURS[0], ms=4, capsize=2)
+    ordered = pd.to_numeric(labels, errors="coerce").notna()  # Blanks stay off the line.
+    ax.plot(places[ordered], values[ordered], color=COLOURS[0], linewidth=1.3)
+    names, every = [_short(plain(name)) for name in labels], -(-len(rates) // MOST_TICKS)
     slant = 45 if sum(map(len, names[::every])) > 22 else 0
     ax.set_xticks(places[::every], names[::every], rotation=slant)
-    ax.set(xlabel=plain(rates.index.name), ylabel="Rate (Hz), mean ± SEM", ylim=(0, None))
+    ax.set(
+        xlabel=plain(dimension),
+        ylabel="Rate (Hz)" if sem is None else "Rate (Hz), mean ± SEM",
+        ylim=(0, None),
+    )
     ax.set_xlim(-0.5, len(rates) - 0.5)
 
 
+@on_axes
 def interval_histogram(counts: xr.DataArray, *, ax: Axes) -> None:
     """Show `isi_histogram`, on a logarithmic axis if its bins are."""
     edges = 1000 * _edges(counts)
@@ -113,6 +127,7 @@ def interval_histogram(counts: xr.DataArray, *, ax: Axes) -> None:
         ax.xaxis.set_major_formatter("{x:g}")
 
 
+@on_axes
 def autocorrelogram(rates: xr.DataArray, *, ax: Axes) -> None:
     """Show `autocorrelogram`, mirrored about a lag of 0."""
     edges, values = 1000 * _edges(rates), rates.fillna(0).to_numpy()
@@ -122,12 +137,14 @@ def autocorrelogram(rates: xr.DataArray, *, ax: Axes) -> None:
     ax.set(xlabel="Lag (ms)", ylabel=measure, ylim=(0, None))
 
 
+@on_axes
 def spectrum(power: xr.DataArray, *, ax: Axes) -> None:
     """Show `psd`, less the frequency 0."""
     ax.plot(power["frequency"][1:], power[1:], color=COLOURS[0], linewidth=1.3)
     ax.set(xlabel="Frequency (Hz)", ylabel="Power (Hz²/Hz)", ylim=(0, None))
 
 
+@on_axes
 def waveform(values: np.ndarray, sample_rate: float, *, ax: Axes) -> None:
     """Show a mean waveform. Sources do not agree on its unit, so it is scaled to its peak."""
     peak = np.nanmax(np.abs(values)) or 1.0
@@ -136,6 +153,7 @@ def waveform(values: np.ndarray, sample_rate: float, *, ax: Axes) -> None:
     ax.set(xlabel="Time (ms)", ylabel="Amplitude / its peak")
 
 
+@on_axes
 def rate_over_time(rates: xr.DataArray, *, ax: Axes) -> None:
     """Show a rate (time) through a session. Time that was not observed is a gap."""
     ax.plot(rates["time"], rates, ".-", color=COLOURS[0], linewidth=1.1, markersize=2)

@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 from matplotlib.figure import Figure
 
-from spikelake import plots
+from spikelake import Session, plots
 
 
 @pytest.fixture
@@ -41,9 +41,17 @@ def test_an_autocorrelogram_is_mirrored_and_in_milliseconds(ax):
 
 
 def test_a_tuning_curve_does_not_join_the_blank(ax):
-    rates = pd.DataFrame({"mean": [2.0, 4.0, 1.0], "sem": 0.1}, ["0", "90", "none"])
-    plots.unit.tuning(rates.rename_axis("direction"), ax=ax)
+    rates = xr.DataArray([2.0, 4.0, 1.0], {"direction": ["0", "90", "none"]})
+    plots.unit.tuning(rates, np.full(3, 0.1), ax=ax)
     assert ax.lines[-1].get_ydata().tolist() == [2, 4]
+
+
+def test_a_stored_array_is_drawn_without_glue(lake):
+    trials = {"start_time": [0, 1, 2], "stop_time": [1, 2, 3], "orientation": [0, 90, 0]}
+    lake.add(Session("day", [[0.1, 0.2, 1.5, 2.1, 2.2, 2.3, 2.4]], trials=trials))
+    lake.compute("condition_rates")
+    ax = plots.unit.tuning(lake.array("condition_rates", "local/day").sel(unit="local/day/0"))
+    assert ax.lines[0].get_ydata().tolist() == [3, 1]
 
 
 def test_attended_snippets_are_in_order_of_weight(ax):

@@ -106,6 +106,7 @@ TABLES = {
         probability    DOUBLE                That class's probability; NULL if unknown
         probabilities  MAP(VARCHAR, DOUBLE)  The probability of every class
         held_out       BOOLEAN               Whether it is labelled, and was left out to predict it
+        in_training    BOOLEAN               Whether the fit had its label. Unless held_out, it then flatters the model
         label_set      VARCHAR[]             celltype: plausible labels at its coverage, best first
         novelty        DOUBLE                celltype: distance from the training units; 1 is the limit
         """,

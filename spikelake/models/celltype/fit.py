@@ -32,7 +32,7 @@ def fit(
     """Fit unless the same fit is there, and predict the units that meet `where` in its scope."""
     snapshot = catalog.snapshot()
     database = Database(catalog.storage, snapshot)
-    training = Training(database, snapshot, step, choose_scheme(database, labels), where)
+    training = Training(database, step, choose_scheme(database, labels), where)
     training.check(training.units)
     sessions = sessions_meeting(database, where)
     sessions = sessions[sessions["modality"].isin(training.units["modality"])]
@@ -42,7 +42,7 @@ def fit(
     if snapshot.holds(Slot("fit", name), training.key):
         report.results.append(f"{name}: fit up to date")
         fitted = snapshot.fit(name)
-        report.include(predict_sessions(catalog, database, snapshot, fitted, sessions, where))
+        report.include(predict_sessions(catalog, database, fitted, sessions, where))
         return report
 
     # A refit replaces the name's rows, so it also redoes those that `predict` had added.
@@ -81,7 +81,7 @@ def _train(
     info = {
         **step.lineage,
         "feature_versions": find_classifier(step.name).feature_versions(step.parameters),
-        "origin": f"{training.scheme} at version {training.snapshot.version}",
+        "origin": f"{training.scheme} at version {training.database.snapshot.version}",
         "scheme": training.scheme,
         "where": training.where,
         "classes": classes,
@@ -96,7 +96,7 @@ def _train(
         "n_units": len(units),
         "chance": 1 / len(classes),
         "scope": info["scope"],
-        "lake_version": training.snapshot.version,
+        "lake_version": training.database.snapshot.version,
         "parameters": to_json(step.parameters),
     }
     columns["model_units"] |= {**units[["unit_id", "spike_hash", "label"]]}

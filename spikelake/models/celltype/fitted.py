@@ -19,15 +19,17 @@ from spikelake.models.celltype.job import find_classifier, step_of
 class Fitted:
     """The estimators of one round of folds, which predict by their mean.
 
-    `held_out` has the out-of-fold probabilities and cutoff of labelled units, by id and spike hash.
+    `labelled` units are known by id and spike hash. Those that a split tested have out-of-fold
+    probabilities and a cutoff in `held_out`.
     """
 
     classes: list[str]
     members: list[Classifier]
+    labelled: set[tuple[str, str]]
     held_out: dict[tuple[str, str], tuple[list[float], float | None]]
 
-    def predict(self, units: pd.DataFrame, rows: np.ndarray) -> tuple[Assessment, np.ndarray]:
-        """Assess each unit, and say whether that is by a fold that left it out."""
+    def predict(self, units: pd.DataFrame, rows: np.ndarray) -> tuple[Assessment, dict[str, Any]]:
+        """Assess each unit, and give the columns that say what the fit knew of it."""
         keys = list(zip(units["unit_id"], units["spike_hash"], strict=True))
         held = np.array([key in self.held_out for key in keys])
         said = Assessment(
@@ -41,7 +43,7 @@ class Fitted:
             mean = Assessment.mean([m.assess(view) for m in self.members for view in views])
             for field, values in zip(said, mean, strict=True):
                 field[~held] = values
-        return said, held
+        return said, {"held_out": held, "in_training": [key in self.labelled for key in keys]}
 
 
 def as_maps(classes: Sequence[str], probabilities: np.ndarray) -> list[Any]:
@@ -83,9 +85,11 @@ def load_fitted(storage: Storage, fit: Output) -> Fitted:
     members = [
         job.build(parameters, member).restore(classes, arrays) for member, arrays in weights.items()
     ]
+    units = read_table(storage, fit.tables["model_units"]).to_pylist()
+    labelled = {(row["unit_id"], row["spike_hash"]): row for row in units}
     held_out = {
-        (row["unit_id"], row["spike_hash"]): ([p for _, p in pairs], row.get("held_out_cutoff"))
-        for row in read_table(storage, fit.tables["model_units"]).to_pylist()
+        key: ([p for _, p in pairs], row.get("held_out_cutoff"))
+        for key, row in labelled.items()
         if (pairs := row["held_out_probabilities"])
     }
-    return Fitted(classes, members, held_out)
+    return Fitted(classes, members, set(labelled), held_out)

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, create_model, field_validator
 
 from spikelake.catalog.log import Catalog
-from spikelake.catalog.snapshot import Output, Slot, Snapshot
+from spikelake.catalog.snapshot import Output, Slot
 from spikelake.catalog.sql import Database
 from spikelake.catalog.views import literal
 from spikelake.errors import NotFoundError, SpikelakeError, counted
@@ -94,20 +94,17 @@ class ClassifierJob(Job):
 
         return predict(catalog, name, where=where)
 
-    def describe(self, database: Database, snapshot: Snapshot, fit: Output) -> tuple[bool, str]:
+    def describe(self, database: Database, fit: Output) -> tuple[bool, str]:
         from spikelake.models.celltype.labelled import is_stale
-        from spikelake.models.celltype.predict import is_due
+        from spikelake.models.celltype.predict import is_due, score_of
 
-        name, scheme = fit.slot.name, fit.info["scheme"]
+        snapshot, name, scheme = database.snapshot, fit.slot.name, fit.info["scheme"]
         choice = snapshot.get(Slot("serving", scheme))
         serves = choice is not None and choice.info["model"] == name
         parts = [f"{'serves' if serves else 'predicts'} {scheme}"]
-        [(score, level)] = database.rows(
-            f"SELECT balanced_accuracy, split_by FROM models WHERE model = {literal(name)}"
-        )
-        parts.append(f"balanced accuracy {score:.3f} by {level}" if level else "unscored")
+        parts.append(score_of(database, name))
         try:
-            outdated = is_stale(database, snapshot, fit)
+            outdated = is_stale(database, fit)
             sessions = database.rows(f"SELECT session_id FROM sessions WHERE {fit.info['scope']}")
             due = [session for (session,) in sessions if is_due(snapshot, fit, session)]
             if due:
@@ -123,13 +120,11 @@ class ClassifierJob(Job):
             parts.append(f"{counted(len(due), 'session')} to predict")
         return outdated or bool(due), "; ".join(parts)
 
-    def figures(self, catalog: Catalog, name: str) -> Iterator[tuple[str, "Figure"]]:
+    def figures(self, database: Database, name: str) -> Iterator[tuple[str, "Figure"]]:
         from spikelake.plots.celltype import calibration, confusion
         from spikelake.plots.style import titled
 
-        snapshot = catalog.snapshot()
-        database = Database(catalog.storage, snapshot)
-        simulated = snapshot.fit(name).info["modality"] == "simulation"
+        simulated = database.snapshot.fit(name).info["modality"] == "simulation"
         for title, draw in (("confusion", confusion), ("calibration", calibration)):
             if len(table := database.frame(f"FROM model_{title} WHERE model = {literal(name)}")):
                 figure = titled(name, 6.4, 4.8, simulated=simulated)

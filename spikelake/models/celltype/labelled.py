@@ -5,7 +5,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from spikelake.catalog.snapshot import Output, Snapshot
+from spikelake.catalog.snapshot import Output
 from spikelake.catalog.sql import Database
 from spikelake.catalog.views import literal
 from spikelake.errors import InputError, NotFoundError, some
@@ -22,7 +22,6 @@ class Training:
     """What a fit would train on at one version of the lake."""
 
     database: Database
-    snapshot: Snapshot
     step: Step
     scheme: str
     where: str | None
@@ -53,7 +52,9 @@ class Training:
 
     @cached_property
     def key(self) -> str:
-        sessions = [self.snapshot.session(name) for name in self.units["session_id"].unique()]
+        sessions = [
+            self.database.snapshot.session(name) for name in self.units["session_id"].unique()
+        ]
         steps = find_classifier(self.step.name).feature_steps(self.step.parameters, None).values()
         keys = [session.key for session in sessions]
         if any(find_feature(step.name).reads_population for step in steps):
@@ -92,13 +93,11 @@ class Training:
         return self.database.frame(query)
 
 
-def is_stale(database: Database, snapshot: Snapshot, fit: Output) -> bool:
+def is_stale(database: Database, fit: Output) -> bool:
     """Say whether a fit's sessions, labels or code have changed since it was made."""
     if fit.info.get("imported"):
         return False
-    training = Training(
-        database, snapshot, step_of(fit.info), fit.info["scheme"], fit.info["where"]
-    )
+    training = Training(database, step_of(fit.info), fit.info["scheme"], fit.info["where"])
     return training.key != fit.key
 
 

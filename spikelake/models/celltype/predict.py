@@ -9,8 +9,8 @@ import pandas as pd
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
 from spikelake.catalog.sql import Database
-from spikelake.catalog.storage import Storage
 from spikelake.catalog.tables import read_table, write_table
+from spikelake.catalog.views import literal
 from spikelake.errors import InputError, counted, some
 from spikelake.hashing import hash_values
 from spikelake.models.celltype.estimators.base import Assessment
@@ -36,7 +36,7 @@ def predict(catalog: Catalog, name: str, *, where: str | None = None) -> Report:
     )
     if len(others) == len(sessions):
         raise InputError(f"{mismatch}. Fit a model to labelled units of that modality.")
-    report = predict_sessions(catalog, database, snapshot, fit, sessions.drop(others.index), where)
+    report = predict_sessions(catalog, database, fit, sessions.drop(others.index), where)
     if len(others):
         report.notes.append(mismatch)
     return report
@@ -49,6 +49,15 @@ def sessions_meeting(database: Database, where: str | None) -> pd.DataFrame:
         return database.frame(f"SELECT {columns}, n_units AS n_chosen FROM sessions WHERE n_units")
     chosen = "count(*) OVER (PARTITION BY session_id) AS n_chosen"
     return database.units(where, f"DISTINCT ON (session_id) {columns}, {chosen}")
+
+
+def score_of(database: Database, name: str) -> str:
+    [(score, chance, level)] = database.rows(
+        f"SELECT balanced_accuracy, chance, split_by FROM models WHERE model = {literal(name)}"
+    )
+    return (
+        f"balanced accuracy {score:.3f} by {level} (chance {chance:.3f})" if level else "unscored"
+    )
 
 
 def is_due(snapshot: Snapshot, fit: Output, session_id: str) -> bool:
@@ -65,14 +74,13 @@ def _population(fit: Output, session: Output) -> str | None:
 def predict_sessions(
     catalog: Catalog,
     database: Database,
-    snapshot: Snapshot,
     fit: Output,
     sessions: pd.DataFrame,
     where: str | None,
 ) -> Report:
     """Publish the predictions that these sessions' chosen units lack, keeping the others'."""
-    name, report = fit.slot.name, Report()
-    units = _units_to_predict(catalog.storage, database, snapshot, fit, sessions, where)
+    snapshot, name, report = database.snapshot, fit.slot.name, Report()
+    units = _units_to_predict(database, fit, sessions, where)
     if units.empty:
         return Report(results=[f"{name}: predictions up to date"])
     fitted = load_fitted(catalog.storage, fit)
@@ -81,20 +89,20 @@ def predict_sessions(
     predictions = predictor.outputs(snapshot, units)
     catalog.commit("predict", {"model": name}, lambda draft: predictor.publish(predictions, draft))
     report.include(predictor.report())
+    report.results[-1] += f"; {score_of(database, name)}"
     unusable = [unit for output in predictions for unit in output.info["unusable"]]
-    report.notes += scope_note(database, snapshot, name, units[~units["unit_id"].isin(unusable)])
+    report.notes += scope_note(database, name, units[~units["unit_id"].isin(unusable)])
     return report
 
 
 def _units_to_predict(
-    storage: Storage,
     database: Database,
-    snapshot: Snapshot,
     fit: Output,
     sessions: pd.DataFrame,
     where: str | None,
 ) -> pd.DataFrame:
     """A session's predictions are one output, so one new unit brings back those done before."""
+    snapshot = database.snapshot
     earlier: dict[str, set[str]] = {}
     for session_id, n_units in zip(sessions["session_id"], sessions["n_units"], strict=True):
         made = snapshot.get(Slot("predictions", fit.slot.name, session_id))
@@ -103,7 +111,7 @@ def _units_to_predict(
         elif _n_predicted(made) + len(made.info["unusable"]) < n_units or is_due(
             snapshot, fit, session_id
         ):
-            table = made.tables and read_table(storage, made.tables["predictions"])
+            table = made.tables and read_table(database.storage, made.tables["predictions"])
             predicted = table["unit_id"].to_pylist() if table else []
             earlier[session_id] = {*predicted, *made.info["unusable"]}
     if not earlier:
@@ -193,9 +201,9 @@ class Predictor:
         )
 
     def _results(self, units: pd.DataFrame, rows: np.ndarray) -> Tables:
-        said, held_out = self.fitted.predict(units, rows)
+        said, labelled = self.fitted.predict(units, rows)
         unit_ids = units["unit_id"].to_numpy(dtype=object)
-        columns = {"unit_id": unit_ids, "scheme": self.fit.info["scheme"], "held_out": held_out}
+        columns = {"unit_id": unit_ids, "scheme": self.fit.info["scheme"], **labelled}
         results = {"predictions": {**columns, **_labels(self.fitted.classes, said)}}
         self._unknown += unit_ids[said.unknown].tolist()
         # One estimator and stimulus give these, since the axes of different ones do not agree.

@@ -6,7 +6,6 @@ from functools import partial
 import xarray as xr
 from matplotlib.figure import Figure
 
-from spikelake.catalog.log import Catalog
 from spikelake.catalog.snapshot import Slot
 from spikelake.catalog.sql import Database
 from spikelake.catalog.views import literal
@@ -18,10 +17,9 @@ BEST_UNITS = 3
 Arrays = dict[str, xr.DataArray]
 
 
-def draw(catalog: Catalog, name: str) -> Iterator[tuple[str, Figure]]:
+def draw(database: Database, name: str) -> Iterator[tuple[str, Figure]]:
     """Show the best-predicted units, and compare the fit with others of the same stimulus."""
-    snapshot = catalog.snapshot()
-    database = Database(catalog.storage, snapshot)
+    snapshot = database.snapshot
     own = f"SELECT * FROM encoding_scores WHERE model = {literal(name)} AND reason IS NULL"
     best = database.rows(f"""
         SELECT unit_id, session_id, bits_per_spike FROM ({own}) JOIN units USING (unit_id)
@@ -32,7 +30,7 @@ def draw(catalog: Catalog, name: str) -> Iterator[tuple[str, Figure]]:
     for unit_id, session_id, bits in best:
         stored = snapshot.outputs[Slot(EncodingJob.family, name, session_id)].arrays
         units[f"{name}, {unit_id}: {bits:.2f} bits per spike"] = {
-            array: open_model_array(catalog.storage, snapshot, name, array, session_id).sel(
+            array: open_model_array(database.storage, snapshot, name, array, session_id).sel(
                 unit=unit_id
             )
             for array in stored

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from spikelake.catalog.log import Catalog
-from spikelake.catalog.snapshot import Output, Snapshot
+from spikelake.catalog.snapshot import Output
 from spikelake.catalog.sql import Database
 from spikelake.catalog.storage import Storage
 from spikelake.catalog.tables import to_json, write_table
@@ -53,7 +52,7 @@ class EncodingJob(UnitJob):
         """Quality is no part of a session's content, but it decides who is coupled to whom."""
         return "lower(quality) = 'noise'" if parameters.get("coupling") else None
 
-    def outcome(self, database: Database, snapshot: Snapshot, name: str) -> str:
+    def outcome(self, database: Database, name: str) -> str:
         [(n_units, bits, repeat_bits)] = database.rows(f"""
             SELECT count(bits_per_spike), median(bits_per_spike), median(repeat_bits_per_spike)
             FROM encoding_scores WHERE model = {literal(name)}""")
@@ -80,7 +79,7 @@ class EncodingJob(UnitJob):
                 notes.append(f"{name} {text.format(counted(len(units), 'unit'), some(units, 2))}")
         return notes
 
-    def figures(self, catalog: Catalog, name: str) -> Iterator[tuple[str, "Figure"]]:
+    def figures(self, database: Database, name: str) -> Iterator[tuple[str, "Figure"]]:
         from spikelake.models.encoding.figures import draw
 
-        return draw(catalog, name)
+        return draw(database, name)

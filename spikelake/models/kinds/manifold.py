@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from spikelake.catalog.log import Catalog
-from spikelake.catalog.snapshot import Output, Slot, Snapshot
+from spikelake.catalog.snapshot import Output, Slot
 from spikelake.catalog.sql import Database
 from spikelake.catalog.views import literal
 from spikelake.errors import InputError, SpikelakeError, counted
@@ -48,8 +48,7 @@ class ManifoldJob(Job):
             current_features(
                 catalog, snapshot, properties.feature_steps(p), units["session_id"], report
             )
-            latest = catalog.snapshot()
-            properties.read_properties(Database(catalog.storage, latest), latest, "", p)
+            properties.read_properties(Database(catalog.storage, catalog.snapshot()), "", p)
 
         key, lineage = stored.fit_key(snapshot, step, units), {**step.lineage, "where": where}
         if stored.is_current(snapshot, name, key):
@@ -73,8 +72,8 @@ class ManifoldJob(Job):
             raise InputError(f"{name} was fitted by a release with other features. Fit it again.")
         return place_units(catalog, snapshot, fitted, where)
 
-    def describe(self, database: Database, snapshot: Snapshot, fit: Output) -> tuple[bool, str]:
-        name = fit.slot.name
+    def describe(self, database: Database, fit: Output) -> tuple[bool, str]:
+        snapshot, name = database.snapshot, fit.slot.name
         [(n_units,)] = database.rows(
             f"SELECT count(DISTINCT unit_id) FROM manifold_coordinates WHERE model = {literal(name)}"
         )
@@ -86,7 +85,7 @@ class ManifoldJob(Job):
             p = ManifoldParameters(**current.parameters)
             units = stored.chosen_units(database, fit.info["where"], p.by)
             if stored.is_current(snapshot, name, stored.fit_key(snapshot, current, units)):
-                key = properties.read_properties(database, snapshot, name, p).key(p)
+                key = properties.read_properties(database, name, p).key(p)
                 if not snapshot.holds(Slot(stored.TESTS, name), key):
                     return True, f"{detail}; fit it again to update its statistics alone"
                 if p.by and stored.stale_placements(
@@ -98,10 +97,10 @@ class ManifoldJob(Job):
             return True, f"{detail}; {error}"
         return True, f"{detail}; its sessions or code have changed: fit it again"
 
-    def figures(self, catalog: Catalog, name: str) -> Iterator[tuple[str, "Figure"]]:
+    def figures(self, database: Database, name: str) -> Iterator[tuple[str, "Figure"]]:
         from spikelake.models.manifold.figures import draw
 
-        return draw(catalog, name)
+        return draw(database, name)
 
 
 def _placed(database: Database, name: str, by: str, fitted: "pd.DataFrame") -> "pd.DataFrame":

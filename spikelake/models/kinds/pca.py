@@ -6,7 +6,7 @@ from statistics import median
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from spikelake.catalog.log import Catalog
-from spikelake.catalog.snapshot import Output, Slot, Snapshot
+from spikelake.catalog.snapshot import Output, Slot
 from spikelake.catalog.sql import Database
 from spikelake.errors import InputError, SpikelakeError, counted, some
 from spikelake.models.inputs import BySession, current_features, refuse_labels
@@ -36,7 +36,7 @@ class PcaJob(Job):
         """Analyse each session that has units meeting `where`, unless that is done."""
         refuse_labels(step.name, labels)
         snapshot = catalog.snapshot()
-        plan = Plan(Database(catalog.storage, snapshot), snapshot, _fit_output(step, name, where))
+        plan = Plan(Database(catalog.storage, snapshot), _fit_output(step, name, where))
         if not (plan.stale or plan.unwanted):
             return Report(results=[f"{name}: fit up to date"])
         return _update(catalog, plan, plan.stale, plan.unwanted)
@@ -47,7 +47,7 @@ class PcaJob(Job):
         A session keeps its modes while the condition that chose its units gives the same ones.
         """
         snapshot = catalog.snapshot()
-        plan = Plan(Database(catalog.storage, snapshot), snapshot, snapshot.fit(name))
+        plan = Plan(Database(catalog.storage, snapshot), snapshot.fit(name))
         if self._current(plan.fit).key != plan.fit.key:
             raise InputError(f"{name} was fitted by another release. Fit it again.")
         where = where or plan.fit.info["where"]
@@ -71,8 +71,8 @@ class PcaJob(Job):
             )
         return report
 
-    def describe(self, database: Database, snapshot: Snapshot, fit: Output) -> tuple[bool, str]:
-        plan = Plan(database, snapshot, fit)
+    def describe(self, database: Database, fit: Output) -> tuple[bool, str]:
+        plan = Plan(database, fit)
         today, detail = replace(plan, fit=self._current(fit)), _outcome(plan.done.values())
         try:
             due = len(today.stale) + len(today.unwanted)
@@ -82,10 +82,10 @@ class PcaJob(Job):
             detail += f"; {counted(count, 'session')} to {verb}" if count else ""
         return bool(due or plan.outdated), detail
 
-    def figures(self, catalog: Catalog, name: str) -> Iterator[tuple[str, "Figure"]]:
+    def figures(self, database: Database, name: str) -> Iterator[tuple[str, "Figure"]]:
         from spikelake.models.population.figures import draw
 
-        return draw(catalog, name)
+        return draw(database, name)
 
     def _current(self, fit: Output) -> Output:
         """Return a fit as today's code would make it."""
@@ -110,10 +110,10 @@ def _update(
     """Analyse these populations. Those of `predict` have `conditions` of their own."""
     from spikelake.models.population.results import SessionAnalysis
 
-    fit, name, report = plan.fit, plan.fit.slot.name, Report()
+    snapshot, fit, name, report = plan.database.snapshot, plan.fit, plan.fit.slot.name, Report()
     parameters, added = PcaParameters(**fit.info["parameters"]), conditions is not None
     steps = feature_steps(parameters)
-    features = current_features(catalog, plan.snapshot, steps, populations, report)
+    features = current_features(catalog, snapshot, steps, populations, report)
 
     def analyse(session: Output) -> Output:
         session_id = session.slot.session_id
@@ -133,11 +133,11 @@ def _update(
         advance()
         return Output(slot, key, analysis.write_tables(), analysis.arrays, needs, info)
 
-    groups = batches(map(plan.snapshot.session, features), lambda own: own.info["n_spikes"])
+    groups = batches(map(snapshot.session, features), lambda own: own.info["n_spikes"])
     command = "predict" if added else fit.info["step"]
     with progress(f"Fitting {name}", len(features)) as advance:
         published = publish_sessions(
-            catalog, plan.snapshot, fit, command, groups, analyse, unwanted, report
+            catalog, snapshot, fit, command, groups, analyse, unwanted, report
         )
     if gone := [old.slot.session_id for old in unwanted if fit.as_need in old.needs]:
         report.results.append(f"{name}: removed the modes of {some(gone, 3)}, with no units left")

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from spikelake.catalog.log import Catalog
 from spikelake.catalog.sql import Database
 from spikelake.catalog.views import literal
 from spikelake.errors import some
@@ -23,13 +22,12 @@ Reader = Callable[[str], pd.DataFrame]
 Maker = Callable[[float, float], Figure]
 
 
-def draw(catalog: Catalog, name: str) -> Figures:
-    snapshot = catalog.snapshot()
-    database, fit = Database(catalog.storage, snapshot), snapshot.fit(name)
+def draw(database: Database, name: str) -> Figures:
+    snapshot, fit = database.snapshot, database.snapshot.fit(name)
     p = ManifoldParameters(**fit.info["parameters"])
     properties, weights = (
-        read_properties(database, snapshot, name, p),
-        read_weights(catalog.storage, fit),
+        read_properties(database, name, p),
+        read_weights(database.storage, fit),
     )
     simulated = bool((properties.units["modality"] == "simulation").any())
     heading = f"{name} of {some(sorted(set(properties.units['dataset'])), 3)}"
@@ -66,7 +64,7 @@ def draw(catalog: Catalog, name: str) -> Figures:
         figure = titled("Stimulus spectra", 6, 4)
         plots.spectra(spectra.iloc[0], ax=figure.subplots())
         yield "spectra", figure
-        filtered = open_model_array(catalog.storage, snapshot, name, "filtered_scenes", None)
+        filtered = open_model_array(database.storage, snapshot, name, "filtered_scenes", None)
         figure = titled("Scenes by band", 10, 0.6 + 2.6 * len(filtered))
         plots.filtered_scenes(filtered, figure=figure)
         yield "filtered-scenes", figure

@@ -86,7 +86,7 @@ def exclusion_note(name: str, excluded: pd.DataFrame) -> list[str]:
 
 def _tally(excluded: pd.DataFrame) -> str:
     counts = excluded.groupby("reason")["unit_id"].nunique().sort_values(ascending=False)
-    return some((f"{count:,} because {reason}" for reason, count in counts.items()), 3)
+    return some((f"{reason} ({count:,})" for reason, count in counts.items()), 3)
 
 
 def _build_all(

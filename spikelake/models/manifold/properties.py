@@ -63,10 +63,8 @@ def feature_steps(p: ManifoldParameters) -> list[Step]:
     ]
 
 
-def read_properties(
-    database: Database, snapshot: Snapshot, name: str, p: ManifoldParameters
-) -> Properties:
-    joined, present = _joined(snapshot, name, p)
+def read_properties(database: Database, name: str, p: ManifoldParameters) -> Properties:
+    joined, present = _joined(database.snapshot, name, p)
 
     def select(columns: str | None, setting: str = "") -> pd.DataFrame:
         return _select(database, columns, joined, setting) if columns else pd.DataFrame()

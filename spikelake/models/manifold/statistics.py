@@ -38,7 +38,7 @@ def update_statistics(catalog: Catalog, fit: Output) -> Report:
     sessions = [slot.session_id for slot, _ in graph.needs if slot.kind == "session"]
     current_features(catalog, snapshot, feature_steps(p), sessions, report)
     snapshot = catalog.snapshot()
-    properties = read_properties(Database(catalog.storage, snapshot), snapshot, name, p)
+    properties = read_properties(Database(catalog.storage, snapshot), name, p)
 
     outputs = []
     if not snapshot.holds(Slot(TESTS, name), key := properties.key(p)):

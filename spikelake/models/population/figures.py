@@ -5,7 +5,6 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
-from spikelake.catalog.log import Catalog
 from spikelake.catalog.sql import Database
 from spikelake.catalog.views import literal
 from spikelake.featurestore.retrieval import open_model_array
@@ -17,10 +16,9 @@ MOST_SESSIONS = 4
 DRAWN_SAMPLES = 5000
 
 
-def draw(catalog: Catalog, name: str) -> Iterator[tuple[str, Figure]]:
+def draw(database: Database, name: str) -> Iterator[tuple[str, Figure]]:
     """Draw the sessions with the most units."""
-    snapshot = catalog.snapshot()
-    database = Database(catalog.storage, snapshot)
+    snapshot = database.snapshot
     sessions = database.rows(f"""
         SELECT session_id, modality FROM pca_sessions JOIN sessions USING (session_id)
         WHERE model = {literal(name)} AND skipped_reason IS NULL
@@ -28,7 +26,7 @@ def draw(catalog: Catalog, name: str) -> Iterator[tuple[str, Figure]]:
     stored = {own.slot.session_id: own.arrays for own in snapshot.find(FAMILY, name)}
     stems = file_stems([session_id for session_id, _ in sessions])
     for (session_id, modality), stem in zip(sessions, stems, strict=True):
-        array = partial(open_model_array, catalog.storage, snapshot, name, session_id=session_id)
+        array = partial(open_model_array, database.storage, snapshot, name, session_id=session_id)
         new = partial(titled, session_id, simulated=modality == "simulation")
         own = f"WHERE model = {literal(name)} AND session_id = {literal(session_id)}"
 

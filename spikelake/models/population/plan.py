@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from spikelake.catalog.snapshot import Output, Slot, Snapshot
+from spikelake.catalog.snapshot import Output, Slot
 from spikelake.catalog.sql import Database
 from spikelake.errors import InputError, SpikelakeError
 from spikelake.featurestore.feature import find_feature
@@ -21,17 +21,16 @@ class Plan:
     """A fit at one version of the lake. A session that `predict` gave it was `added`."""
 
     database: Database
-    snapshot: Snapshot
     fit: Output
 
     def slot(self, session_id: str) -> Slot:
         return Slot(FAMILY, self.fit.slot.name, session_id)
 
     def key(self, session_id: str, unit_ids: list[str]) -> str:
-        return hash_values(self.fit.key, self.snapshot.session(session_id).key, unit_ids)
+        return hash_values(self.fit.key, self.database.snapshot.session(session_id).key, unit_ids)
 
     def holds(self, session_id: str, unit_ids: list[str]) -> bool:
-        return self.snapshot.holds(self.slot(session_id), self.key(session_id, unit_ids))
+        return self.database.snapshot.holds(self.slot(session_id), self.key(session_id, unit_ids))
 
     def populations(self, where: str | None) -> BySession:
         if not (found := by_session(self.database, where or NOT_NOISE)):
@@ -40,7 +39,7 @@ class Plan:
 
     @cached_property
     def done(self) -> dict[str, Output]:
-        outputs = self.snapshot.find(FAMILY, self.fit.slot.name)
+        outputs = self.database.snapshot.find(FAMILY, self.fit.slot.name)
         return {output.slot.session_id: output for output in outputs}
 
     @cached_property

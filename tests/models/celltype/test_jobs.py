@@ -95,7 +95,14 @@ def test_a_model_serves_only_in_its_scope_and_refuses_another_modality(lake):
     lake.fit("logreg")
     lake.add(planted_session(8), dataset="other")
     lake.add(planted_session(9, modality="calcium"))
-    notes = " ".join(lake.predict("logreg").notes)
+    assert lake.use("logreg", scope="true").notes == [
+        "logreg has no prediction for 8 units in its scope: run `spikelake predict logreg`",
+        "logreg has no prediction for 8 units in its scope: it judges only ecephys",
+    ]
+    assert not lake.use("logreg").notes
+    report = lake.predict("logreg")
+    assert "by subject (chance 0.250)" in report.results[-1]
+    notes = " ".join(report.notes)
     assert "cannot judge 8 units of calcium" in notes
     assert "leaves out 8 predictions" in notes
     assert rows(lake, SERVED) == [("logreg", 8)]
@@ -132,6 +139,7 @@ def test_too_few_units_are_fitted_unscored_with_the_reason(lake):
     lake.fit("logreg", labels="few")
     assert "E has 2 units" in value(lake, "SELECT unscored_reason FROM models")
     assert rows(lake, "SELECT count(*), count_if(held_out) FROM predictions") == [(32, 0)]
+    assert value(lake, "SELECT count_if(in_training) FROM predictions") == 8
     assert not rows(lake, "FROM model_scores")
 
 
@@ -204,7 +212,7 @@ def test_a_new_session_needs_no_training_library_and_no_other_sessions_results(l
     for path in paths:
         path.rename(f"{path}.hidden")
     said = subprocess.check_output([sys.executable, "-c", PREDICT, lake.path], text=True)
-    assert said.splitlines() == [
+    assert [line.split(";")[0] for line in said.splitlines()] == [
         "logreg: predicted 8 units in 1 session",
         "celltype: predicted 8 units in 1 session",
         "[]",

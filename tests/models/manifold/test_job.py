@@ -271,7 +271,7 @@ def test_a_variant_of_a_joined_feature_can_be_measured_beside_it(copy):
         ({"by": "arae"}, "Cannot divide the units by `arae`"),
         ({"by": "unit_id"}, "under 10 usable units"),
         ({"scenes": "no such folder"}, "holds no PNG"),
-        ({"where": "source_unit_id::INT > 57"}, "has 4. Left out: 8 because it does not respond"),
+        ({"where": "source_unit_id::INT > 57"}, "has 4. Left out: it does not respond to .* [(]8[)]"),
         ({"stop": 1}, "Set stimulus to drifting_gratings or static_gratings"),
         ({"stimulus": "natural_scenes"}, "no gratings"),
     ],
@@ -296,7 +296,7 @@ catalog = Catalog(sys.argv[1])
 snapshot = catalog.snapshot()
 for name in ("manifold", "pca"):
     database = Database(catalog.storage, snapshot)
-    print(job_of(snapshot, name).describe(database, snapshot, snapshot.fit(name))[0])
+    print(job_of(snapshot, name).describe(database, snapshot.fit(name))[0])
 print(*{"numba", "dask", "torch", "sklearn", "tensorly", "matplotlib"} & set(sys.modules))
 """
     printed = subprocess.check_output([sys.executable, "-c", code, copy.path], text=True)

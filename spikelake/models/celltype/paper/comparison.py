@@ -24,7 +24,7 @@ from spikelake.models.celltype.scoring.evaluation import Evaluation, Sample, eva
 from spikelake.models.celltype.scoring.splits import choose_grouping, make_splits
 from spikelake.plots import celltype as plots
 from spikelake.plots.style import marked
-from spikelake.report import Report
+from spikelake.report import Report, progress
 from spikelake.steps.step import Step
 
 PAPER_SPLITS = 20
@@ -55,19 +55,18 @@ def compare(
     splits = make_splits(sample.labels, grouping.groups, shared["splits"], seed)
     folder = Folder(output, sample.units["modality"].iloc[0])
 
-    def run(title: str, model: str, own: Sample, *, shuffle: bool = False) -> Evaluation:
+    def run(title: str | None, model: str, own: Sample, *, shuffle: bool = False) -> Evaluation:
         build = partial(find_classifier(model).build, steps[model].parameters)
         return evaluate(build, own, grouping.groups, splits, title, shuffle=shuffle)
 
     results = {name: run(f"Fitting {name}", name, own) for name, own in samples.items()}
     results["shuffled"] = run("Fitting shuffled labels", "logreg", sample, shuffle=True)
-    alone = {
-        name: run(
-            f"Fitting {name} alone", "logreg", replace(sample, rows=sample.rows[..., [index]])
-        )
-        for index, name in enumerate(STATISTICS)
-        if not np.isnan(sample.rows[..., index]).all()
-    }
+    alone = {}
+    with progress("Fitting each statistic alone", len(STATISTICS)) as advance:
+        for index, name in enumerate(STATISTICS):
+            if not np.isnan(values := sample.rows[..., [index]]).all():
+                alone[name] = run(None, "logreg", replace(sample, rows=values))
+            advance()
     scores = _joined({name: result.scores() for name, result in results.items()})
     cards = _joined({n: card.card(r, grouping, np.empty(0), seed) for n, r in results.items()})
     pooled = cards[cards["metric"] == "balanced_accuracy"][["model", "value", "low", "high"]]
@@ -133,7 +132,7 @@ def _shared_samples(
     for name, step in steps.items():
         snapshot = catalog.snapshot()
         database = Database(catalog.storage, snapshot)
-        training = Training(database, snapshot, step, choose_scheme(database, labels), where)
+        training = Training(database, step, choose_scheme(database, labels), where)
         training.check(training.units)
         sessions = training.units["session_id"]
         inputs = Inputs(catalog, snapshot, step, sessions, computing, testing=True)

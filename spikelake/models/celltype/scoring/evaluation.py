@@ -1,6 +1,7 @@
 """Training a classifier on each split, and scoring it on the units that it has not seen."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -139,7 +140,7 @@ def evaluate(
     sample: Sample,
     groups: np.ndarray,
     splits: Sequence[Split],
-    description: str,
+    description: str | None = None,
     *,
     shuffle: bool = False,
 ) -> Evaluation:
@@ -152,7 +153,8 @@ def evaluate(
             labels[part] = permuted(labels[part], blocks[part], np.random.default_rng(index))
         learned = sample.relabelled(labels) if shuffle else sample
         tasks.append(partial(_train_and_test, build(index), learned, groups, split))
-    with progress(description, len(splits)) as advance:
+    task = progress(description, len(splits)) if description else nullcontext(lambda: None)
+    with task as advance:
         return Evaluation(sample, splits, run_tasks(tasks, advance))
 
 
@@ -162,12 +164,12 @@ def permutation_scores(
     """Deal, fit and score afresh, for `count` permutations of the labels at their own level."""
     blocks, rng = label_grouping(sample.units).groups, np.random.default_rng(seed)
     scores = []
-    for number in range(count):
-        shuffled = sample.relabelled(permuted(sample.labels, blocks, rng))
-        splits = make_splits(shuffled.labels, grouping.groups, n_splits, seed)
-        description = f"Permutation {number + 1} of {count}"
-        result = evaluate(build, shuffled, grouping.groups, splits, description)
-        scores.append(result.balanced_accuracy)
+    with progress("Fitting permuted labels", count) as advance:
+        for _ in range(count):
+            shuffled = sample.relabelled(permuted(sample.labels, blocks, rng))
+            splits = make_splits(shuffled.labels, grouping.groups, n_splits, seed)
+            scores.append(evaluate(build, shuffled, grouping.groups, splits).balanced_accuracy)
+            advance()
     return np.array(scores)
 
 
