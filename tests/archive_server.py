@@ -40,6 +40,7 @@ class ArchiveServer(ThreadingHTTPServer):
     `intercept` sees each request first. It returns None, a `Reply`, or a fault: "drop" (no
     answer), "cut" (half the body, then a closed connection), "stall", "short" (a whole answer
     with half the range) or "ignore range". `bandwidth`, in bytes a second, is shared by all.
+    Without `versioned`, it is a plain mirror, which has only the newest version of each file.
     """
 
     daemon_threads = True
@@ -49,6 +50,7 @@ class ArchiveServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root, self.latency, self.bandwidth = Path(root), latency, bandwidth
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.versioned = True
         self.replaced: dict[str, Path] = {}
         self.intercept: Callable[[Request], object] = lambda request: None
         self.requests: list[Request] = []
@@ -111,7 +113,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _path(self, request):
         key, root = request.path.lstrip("/"), self.server.root
         old = root / "_old-versions" / request.query.get("versionId", "none") / key
-        return self.server.replaced.get(key) or (old if old.exists() else root / key)
+        kept = self.server.versioned and old.exists()
+        return self.server.replaced.get(key) or (old if kept else root / key)
 
     def _listing(self, query):
         """List one key a page, so that a client must follow the tokens."""
@@ -146,11 +149,16 @@ class _Handler(BaseHTTPRequestHandler):
         if ranged:
             stop = half if fault == "short" else stop
             headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+        if fault in ("cut", "stall"):
+            # Half of one byte is a whole answer, after which a client would reuse the connection.
+            headers["Connection"] = "close"
+        if self.server.versioned and "versionId" in request.query:
+            headers["x-amz-version-id"] = request.query["versionId"]
         self._start(206 if ranged else 200, stop - start, headers)
         if self.command == "HEAD":
             return
         if fault in ("cut", "stall"):
-            stop, self.close_connection = half if fault == "cut" else start, True
+            stop = half if fault == "cut" else start
         with path.open("rb") as file:
             file.seek(start)
             while chunk := file.read(min(CHUNK, stop - file.tell())):

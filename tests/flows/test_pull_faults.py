@@ -63,7 +63,8 @@ def test_a_pull_recovers_when_requests_fail_at_first(lake, server, fault):
         seen.add(key)
 
     server.intercept = fail_once
-    pull(lake, server, timeout=0.3 if fault == "stall" else 20)
+    # On a busy machine, sound answers too can take longer than this short timeout.
+    pull(lake, server, **({"timeout": 0.3, "retries": 20} if fault == "stall" else {}))
     assert_exact(lake, 1)
 
 
