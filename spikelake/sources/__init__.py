@@ -1,1 +1,1 @@
-"""One module a format, each giving Sessions, and the steps that put them in the lake."""
+"""Recordings on their way in and out. `spikelake ingest` finds every `Format` in this folder."""

@@ -10,14 +10,18 @@ from pathlib import Path
 from spikelake.errors import InputError, counted, some
 from spikelake.report import Report
 from spikelake.sources.format import Declared, Format, Recording, naming
-from spikelake.sources.nwb import NWB
 from spikelake.sources.phy import PHY
-from spikelake.sources.probes import join_probes, locate_sorting, session_name
-from spikelake.sources.sonata import SONATA
-from spikelake.sources.spike_table import SPIKE_TABLE
+from spikelake.sources.probes import (
+    folders_around,
+    join_probes,
+    locate_sorting,
+    misnames,
+    session_name,
+)
+from spikelake.sources.registry import formats
 
-FORMATS = (PHY, NWB, SONATA, SPIKE_TABLE)
-NOT_A_RECORDING = "spikelake reads NWB, Phy and Kilosort folders, SONATA and spike tables"
+# Phy is opened by these, so people name them for their folder.
+PHY_FILES = ("params.py", "spike_times.npy")
 FIELDS = ("subject", "session", "probe")
 
 
@@ -55,16 +59,18 @@ class Naming:
     session: str | None = None
     pattern: str | None = None
 
-    def of(self, path: Path) -> dict[str, str]:
+    def of(self, path: Path, *, is_sorting: bool) -> dict[str, str]:
         found = {}
         if self.pattern:
-            matches = (
-                _compile(self.pattern).search(p.as_posix())
-                for p in (path, path.with_suffix(""), *path.parents)
+            places = (
+                folders_around(path) if is_sorting else [path, path.with_suffix(""), *path.parents]
             )
-            if not (match := next(filter(None, matches), None)):
+            matches = (_compile(self.pattern).search(place.as_posix()) for place in places)
+            fitting = [match.groupdict() for match in matches if match]
+            fitting = [fields for fields in fitting if not (is_sorting and misnames(fields))]
+            if not fitting:
                 raise InputError(f"the path does not fit the pattern {self.pattern!r}.")
-            found = match.groupdict()
+            found = fitting[0]
         given = {"subject": self.subject, "session": self.session}
         return found | {key: value for key, value in given.items() if value}
 
@@ -86,14 +92,14 @@ def discover(
     paths: Iterable[str | PathLike[str]], names: Naming, used: Iterable[Path], report: Report
 ) -> list[Found]:
     """Return each recording once. Report what is broken, and what was neither read nor `used`."""
-    formats: dict[Path, Format] = {}
+    kinds: dict[Path, Format] = {}
     others: list[Path] = []
     for given in paths:
         path = Path(given).expanduser()
         matches = [path] if path.exists() else _matching(path)
         failures = len(report.failures)
         found = [pair for match in matches for pair in _search(match, path.is_file(), report)]
-        formats |= {file.resolve(): kind for file, kind in found if kind}
+        kinds |= {file.resolve(): kind for file, kind in found if kind}
         if any(kind for _, kind in found) or len(report.failures) > failures:
             others += [file.resolve() for file, kind in found if not kind]
         elif not matches:
@@ -101,8 +107,9 @@ def discover(
         else:
             empty = path.is_file() and not path.stat().st_size
             cause = "the file is empty" if empty else "no recording was found there"
-            report.failures.append(f"{given}: {cause}; {NOT_A_RECORDING}.")
-    recordings = _assemble({p: kind for p, kind in formats.items() if p not in used}, names, report)
+            known = ", ".join(kind.name for kind in formats())
+            report.failures.append(f"{given}: {cause}. The formats are {known}.")
+    recordings = _assemble({p: kind for p, kind in kinds.items() if p not in used}, names, report)
     read = {*used, *(file for recording in recordings for file in recording.files)}
     if skipped := [file.name for file in others if file not in read]:
         report.notes.append(f"skipped {counted(len(skipped), 'other file')}: {some(skipped)}")
@@ -117,20 +124,17 @@ def _matching(pattern: Path) -> list[Path]:
 def _search(path: Path, named: bool, report: Report) -> Iterator[tuple[Path, Format | None]]:
     try:
         with naming(path):
-            if (
-                named
-                and path.name in ("params.py", "spike_times.npy")
-                and PHY.recognises(path.parent)
-            ):
+            if named and path.name in PHY_FILES and PHY.recognises(path.parent):
                 path = path.parent
-            kind = next((kind for kind in FORMATS if kind.recognises(path)), None)
+            kind = next((kind for kind in formats() if kind.recognises(path)), None)
             children = sorted(path.iterdir()) if not kind and path.is_dir() else None
     except InputError as error:
         report.failures.append(str(error))
         return
     if children is None:
-        asked = (kind for kind in FORMATS if named and path.suffix.lower() in kind.suffixes)
-        yield path, kind or next(asked, None)
+        asked = (kind for kind in formats() if named and path.suffix.lower() in kind.suffixes)
+        passed_over = kind and not named and kind.is_incidental(path)
+        yield path, None if passed_over else kind or next(asked, None)
         return
     for child in children:
         # Hidden files include the `._name.nwb` stubs that macOS leaves on shared drives.
@@ -138,19 +142,17 @@ def _search(path: Path, named: bool, report: Report) -> Iterator[tuple[Path, For
         if child.name.startswith((".", "~$")) or looping or (child / "_log").is_dir():
             continue
         for file, kind in _search(child, False, report):
-            # Spikes fed into a network are not its result. Naming them still ingests them.
-            fed_in = kind is SONATA and child.name == "inputs"
-            yield file, None if fed_in else kind
+            yield file, None if kind and kind.is_incidental(child) else kind
 
 
-def _assemble(formats: Mapping[Path, Format], names: Naming, report: Report) -> list[Found]:
+def _assemble(kinds: Mapping[Path, Format], names: Naming, report: Report) -> list[Found]:
     """Name each recording, and gather the sortings that are probes of one session."""
     recordings: list[Found] = []
     sessions: dict[object, list[tuple[Found, str | None]]] = defaultdict(list)
-    for path, kind in formats.items():
+    for path, kind in kinds.items():
         try:
             with naming(path):
-                fields = names.of(path)
+                fields = names.of(path, is_sorting=kind is PHY)
         except InputError as error:
             report.failures.append(str(error))
             continue

@@ -9,7 +9,10 @@ from typing import Any
 from spikelake.errors import InputError
 
 Recording = dict[str, Any]
-"""The arguments of `Session`. A user's options amend them before the Session is made."""
+"""The arguments of `Session`, which a user's options amend before the Session is made.
+
+It has at least `name`, `spike_times`, and `units` as a DataFrame with `source_unit_id`.
+"""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Format:
         The other files that reading a path depends on.
     suffixes
         A file with one of these that a user names is read, and so told what it lacks.
+    is_incidental
+        Whether a search should pass over this file, or what this folder holds of the format.
+        Naming it still ingests it.
+    generic
+        It would also take the files of more particular formats, and so is tried after them.
     """
 
     name: str
@@ -42,6 +50,8 @@ class Format:
     read: Callable[[Path, Declared], Recording]
     companions: Callable[[Path], list[Path]] = lambda path: []
     suffixes: tuple[str, ...] = ()
+    is_incidental: Callable[[Path], bool] = lambda path: False
+    generic: bool = False
 
 
 @contextmanager

@@ -4,8 +4,6 @@ A label is tied to the hash of its unit's spikes, so it never moves to a re-cura
 """
 
 import re
-from collections import Counter
-from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -78,11 +76,11 @@ def declare_labels(
 
     def change(draft: Draft) -> Report:
         report = Report()
-        current, first = draft.get(slot), {}
+        current, first = draft.get(slot), None
         if current and (sql is None or _names_units(Database(catalog.storage, draft.base), sql)):
             # A row that nobody has touched still speaks of the spikes that it first met.
-            before = read_table(catalog.storage, current.tables["label_records"]).to_pylist()
-            first = {(row["unit_id"], row["label"]): row["spike_hash"] for row in before}
+            before = read_table(catalog.storage, current.tables["label_records"]).to_pandas()
+            first = before[["unit_id", "label", "spike_hash"]]
         rows = _read(Database(catalog.storage, draft.base), scheme, file, sql, report, first)
         output = _output(catalog, slot, scheme, rows, PIPELINE_LABELS, current)
         fresh = draft.holds(*output.as_need)
@@ -116,7 +114,7 @@ def _read(
     table: Table | None,
     sql: str | None,
     report: Report,
-    first: Mapping[tuple[str, str], str] | None = None,
+    first: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     """Return valid rows of `unit_id`, `label`, `evidence`, `author`, `origin` and `spike_hash`."""
     if (table is None) == (sql is None) or not scheme.strip():
@@ -133,19 +131,17 @@ def _read(
             sheet = as_sheet(table.set_axis(range(1, len(table) + 1)), COLUMNS, DETAILS)
         else:
             sheet = read_sheet(Path(origin), COLUMNS, DETAILS)
-        units = database.frame("SELECT unit_id, session_id, spike_hash FROM units").set_index(
-            "unit_id"
-        )
-        rows = _tidy(sheet, _unit_ids(sheet, units), scheme, kind, report)
+        unit_ids, hashes = _find_units(database, sheet)
+        rows = _tidy(sheet, unit_ids, scheme, kind, report).assign(origin=origin)
 
-    earlier = [(first or {}).get(pair) for pair in zip(rows["unit_id"], rows["label"], strict=True)]
-    hashes = pd.Series(earlier, rows.index, dtype="str").fillna(
-        rows["unit_id"].map(units["spike_hash"])
-    )
-    rows = rows.assign(origin=origin, spike_hash=hashes)
+    rows["spike_hash"] = rows["unit_id"].map(hashes)
+    if first is not None:
+        earlier = rows[["unit_id", "label"]].merge(first, how="left").set_axis(rows.index)
+        rows["spike_hash"] = earlier["spike_hash"].fillna(rows["spike_hash"])
     unknown = rows[rows["spike_hash"].isna()]
     if len(unknown):
-        example = f" An id looks like {units.index[0]!r}." if len(units) else ""
+        examples = database.rows("SELECT unit_id FROM units LIMIT 1")
+        example = "".join(f" An id looks like {unit_id!r}." for (unit_id,) in examples)
         listed = some(f"{unit_id!r} (row {row})" for row, unit_id in unknown["unit_id"].items())
         message = f"{source}: the lake has no unit {listed}.{example}"
         if len(unknown) == len(rows):
@@ -154,14 +150,20 @@ def _read(
     return rows.drop(index=unknown.index).sort_values("unit_id")
 
 
-def _unit_ids(sheet: Sheet, units: pd.DataFrame) -> pd.Series:
-    """Complete a source's own ids, from a session_id column or the lake's only session."""
-    given, sessions = sheet.text("unit_id").fillna(""), units["session_id"].unique()
+def _find_units(database: Database, sheet: Sheet) -> tuple[pd.Series, pd.Series]:
+    """Return each row's unit id, and by id the spike hashes of those that the lake has.
+
+    A source's own ids are completed from a session_id column or the lake's only session.
+    """
+    given, sessions = sheet.text("unit_id").fillna(""), database.snapshot.session_ids()
     if "session_id" in sheet.cells:
         whole = sheet.text("session_id") + "/" + given
     else:
         whole = sessions[0] + "/" + given if len(sessions) == 1 else given
-    return given.mask(whole.isin(units.index), whole)
+    database.connection.register("_named", pd.concat([given, whole]).to_frame("unit_id"))
+    found = database.frame("SELECT unit_id, spike_hash FROM units SEMI JOIN _named USING (unit_id)")
+    hashes = found.astype("str").set_index("unit_id")["spike_hash"]
+    return given.mask(whole.map(hashes).notna(), whole), hashes
 
 
 def _tidy(
@@ -199,8 +201,8 @@ def _tidy(
 def _standard_classes(rows: pd.DataFrame, report: Report) -> pd.DataFrame:
     standard = rows["label"].str.lower().str.removesuffix("+").map(CELL_CLASS_SYNONYMS)
     known = standard.notna()
-    pairs = sorted(set(zip(rows["label"][known], standard[known], strict=True)))
-    if mapped := [f"{word} as {name}" for word, name in pairs if word != name]:
+    words = standard[known].set_axis(rows["label"][known]).groupby(level=0).first()
+    if mapped := [f"{word} as {name}" for word, name in words.items() if word != name]:
         report.notes.append(f"read {some(mapped, 12)}")
     if not known.all():
         report.notes.append(
@@ -231,5 +233,5 @@ def _output(
 
 
 def _summary(scheme: str, rows: pd.DataFrame) -> str:
-    classes = some((f"{count:,} {name}" for name, count in Counter(rows["label"]).most_common()), 8)
+    classes = some((f"{count:,} {name}" for name, count in rows["label"].value_counts().items()), 8)
     return f"{scheme}: {counted(len(rows), 'label')} ({classes})"

@@ -67,35 +67,26 @@ class IngestOptions(Parameters):
         return Step(found.format.name, found.format.version, given).key(marks, roles)
 
     def amend(self, found: Found, recording: Recording) -> Recording:
-        """Apply the options. Given trials take the place of the file's of the same stimulus."""
+        """Apply the options."""
         amended = dict(recording)
-        if found.format is NWB:
+        if found.format.name == NWB.name:  # On a cluster, a format is a copy.
             with naming(found.path):
                 amended |= self._for_nwb(found.path, recording)
         elif self.series:
             raise InputError(f"{found.path}: --series reads NWB files, and this is not one.")
         if self.units:
-            amended = add_unit_table(amended, self.units, silent_units=found.format is SPIKE_TABLE)
+            only_spikes = found.format.name == SPIKE_TABLE.name
+            amended = add_unit_table(amended, self.units, silent_units=only_spikes)
         if self.trials:
-            given, own = (
-                read_trials(self.trials, self.declared, self.trial_offset),
-                recording.get("trials"),
-            )
-            if own is not None:
-                given = given.assign(stimulus_name=given.get("stimulus_name", "trials"))
-                others = own[~own["stimulus_name"].isin(given["stimulus_name"])]
-                given = pd.concat([given, others]) if len(others) else given
-            amended["trials"] = given
+            given = read_trials(self.trials, self.declared, self.trial_offset)
+            amended["trials"] = _with_other_stimuli(given, recording.get("trials"))
         if self.observed:
             amended["observed"] = read_intervals(self.observed, self.declared, amended["units"])
         if self.exclude:
-            own = recording.get("excluded")
-            earlier = (
-                own
-                if own is None or isinstance(own, pd.DataFrame)
-                else pd.DataFrame(own, columns=["start_time", "stop_time"])
+            own = pd.DataFrame(
+                recording.get("excluded"), columns=["start_time", "stop_time"], dtype=float
             )
-            amended["excluded"] = pd.concat([read_intervals(self.exclude, self.declared), earlier])
+            amended["excluded"] = pd.concat([read_intervals(self.exclude, self.declared), own])
         return amended
 
     def _for_nwb(self, path: Path, recording: Recording) -> Recording:
@@ -114,3 +105,12 @@ class IngestOptions(Parameters):
                 "notes": [*recording["notes"], note],
             }
         return changes
+
+
+def _with_other_stimuli(given: pd.DataFrame, own: pd.DataFrame | None) -> pd.DataFrame:
+    """Given trials take the place of the file's own trials of the same stimulus."""
+    if own is None:
+        return given
+    given, own = (t.assign(stimulus_name=t.get("stimulus_name", "trials")) for t in (given, own))
+    others = own[~own["stimulus_name"].isin(given["stimulus_name"])]
+    return pd.concat([given, others]) if len(others) else given

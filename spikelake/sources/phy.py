@@ -64,8 +64,11 @@ def read_phy(folder: Path, declared: Declared) -> Recording:
 
 def stated_sample_rate(folder: Path) -> float | None:
     """Read params.py as text: it is never run, and its paths may be of any computer."""
-    params = folder / "params.py"
-    found = SAMPLE_RATE.findall(decode(params.read_bytes())) if params.exists() else []
+    if not (params := folder / "params.py").exists():
+        return None
+    # Those paths may be in any encoding, but the line that matters is ASCII in them all.
+    text = params.read_text(encoding="ascii", errors="ignore").replace("\0", "")
+    found = SAMPLE_RATE.findall(text)
     return float(found[-1]) if found else None
 
 
@@ -131,11 +134,10 @@ def _table_files(folder: Path) -> list[Path]:
 def _cluster_tables(folder: Path, notes: list[str]) -> pd.DataFrame:
     columns: dict[str, pd.Series] = {}
     for file in _table_files(folder):
-        text = decode(file.read_bytes())
-        if not text.strip():
-            continue
-        separator = next((mark for mark in "\t;," if mark in text.partition("\n")[0]), "\t")
         with naming(file.name):
+            if not (text := decode(file.read_bytes())).strip():
+                continue
+            separator = next((mark for mark in "\t;," if mark in text.partition("\n")[0]), "\t")
             try:
                 table = pd.read_csv(
                     io.StringIO(text), sep=separator, keep_default_na=False, na_values=["", "nan"]
@@ -193,7 +195,8 @@ def _places_and_shapes(
         own = np.arange(templates.shape[2]) if channels is None else channels[template]
         shape, own = np.nan_to_num(templates[template])[:, own >= 0], own[own >= 0]
         if unwhiten is not None:
-            shape = shape @ unwhiten[np.ix_(own, own)]
+            live = shape.any(axis=0)  # Kilosort leaves all but a few channels at zero.
+            shape = shape[:, live] @ unwhiten[np.ix_(own[live], own)]
         peak = np.ptp(shape, axis=0).argmax()
         peaks.append(own[peak])
         waveforms.append(shape[:, peak])

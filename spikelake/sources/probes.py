@@ -14,8 +14,10 @@ PROBE = re.compile(
     r"(?:^|[._ -])(imec\d+|probe(?!s\b)[ _-]?[a-z]?\d*(?<!probe))(?=$|[._ -])", re.IGNORECASE
 )
 # What sorters and acquisition programs call folders, which says nothing about the recording.
+# Labs name animals such as KS014 and AP12 after people.
 GENERIC = re.compile(
-    r"(?=.*[a-z])((py)?kilosort|ks|phy|sort(ed|er|ing)?|output|results?|alf|continuous|neuropix|pxi|ap|[\d._ -])+",
+    r"(?=.*[a-z])((py)?kilosort|ks(?!\d{3})|phy|sort(ed|er|ing)?|output|results?"
+    r"|alf|continuous|neuropix|pxi|ap(?!\d)|[\d._ -])+",
     re.IGNORECASE,
 )
 PROBE_DEPTH = 3
@@ -45,6 +47,19 @@ def locate_sorting(folder: Path) -> Place:
         if rest and rest != home.name and not GENERIC.fullmatch(rest):
             home /= rest
     return Place(home, found[0][1], above)
+
+
+def folders_around(folder: Path) -> list[Path]:
+    """List what a pattern may describe, innermost first: the folders, and the probes' home."""
+    home, _, above = locate_sorting(folder)
+    inner = (parent for parent in folder.parents if above in parent.parents)
+    return [folder, *inner, home, above, *above.parents]
+
+
+def misnames(fields: Mapping[str, str]) -> bool:
+    """Say whether a pattern took a probe's or a sorter's folder for the subject or the session."""
+    subject, session = fields.get("subject", ""), fields.get("session", "")
+    return bool(PROBE.search(subject) or PROBE.search(session) or GENERIC.fullmatch(session))
 
 
 def session_name(folder: Path) -> str:

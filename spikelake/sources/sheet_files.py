@@ -13,6 +13,8 @@ import pandas as pd
 
 from spikelake.errors import InputError
 
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+ROWS_AT_ONCE = 200_000
 SEPARATORS = (",", ";", "\t", "|", " ")
 MOST_TITLE_ROWS = 50
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx")
@@ -31,14 +33,10 @@ class NoHeaderError(InputError):
 
 def decode(data: bytes) -> str:
     """Return text with Unix line ends, from the encodings that spreadsheets and editors save."""
-    found = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    )
-    return (
-        unicodedata.normalize("NFC", str(found.best() or ""))
-        .replace("\r\n", "\n")
-        .replace("\r", "\n")
-    )
+    text = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=1).best()
+    if text is None:
+        raise InputError("this is not text. Save it as UTF-8.")
+    return unicodedata.normalize("NFC", str(text)).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str | None]:
@@ -111,8 +109,8 @@ def _read_text(content: str, is_header: IsHeader) -> tuple[pd.DataFrame, str]:
     lines = content.split("\n", MOST_TITLE_ROWS)
     titles, separator = _find_header(lines[:MOST_TITLE_ROWS], is_header)
     try:
-        cells = pd.read_csv(
-            io.StringIO("\n".join(lines[titles:])),
+        parts = pd.read_csv(
+            io.BytesIO("\n".join(lines[titles:]).encode()),
             sep=separator,
             header=None,
             # One more than the header has, for rows that end with a separator.
@@ -121,7 +119,9 @@ def _read_text(content: str, is_header: IsHeader) -> tuple[pd.DataFrame, str]:
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
+            chunksize=ROWS_AT_ONCE,  # On its way, each cell is a Python object.
         )
+        cells = pd.concat(parts)
     except pd.errors.ParserError as error:
         if long := re.search(r"Expected \d+ fields in line (\d+)", str(error)):
             raise _too_long(int(long[1]) + titles, separator) from None

@@ -57,7 +57,7 @@ def _with_offset_as_stop(sheet: Sheet) -> Sheet:
 def _check_units(sheet: Sheet, columns: list[str], declared: Declared) -> None:
     headers = {name: sheet.headers.get(name, name) for name in columns}
     scaled = [headers[name] for name in columns if sheet.per_second(name, declared) != 1]
-    bare = [header for header in headers.values() if not UNIT_SUFFIX.search(header)]
+    bare = [headers[name] for name in columns if not sheet.unit_of(name)]
     if scaled and bare and not declared.time_unit:
         raise InputError(
             f"{scaled[0]} has a unit but {bare[0]} has none. Give it one in its header, such as "
@@ -81,7 +81,8 @@ def read_intervals(path: Path, declared: Declared, units: pd.DataFrame | None = 
             raise InputError("excluded time is for all units. For one unit's, use --observed.")
         positions = _positions(sheet, units)
         _refuse_unknown(sheet, positions)
-        return [table.to_numpy()[positions == unit] for unit in range(len(units))]
+        pairs, rows = table.to_numpy(), table.groupby(positions).indices
+        return [pairs[rows.get(unit, [])] for unit in range(len(units))]
 
 
 def add_unit_table(recording: Recording, path: Path, *, silent_units: bool) -> Recording:
@@ -89,7 +90,7 @@ def add_unit_table(recording: Recording, path: Path, *, silent_units: bool) -> R
 
     With `silent_units`, a row for an unknown id is a unit that never fired.
     """
-    units, offsets, notes = recording["units"].reset_index(drop=True), recording["offsets"], []
+    units, changes = recording["units"].reset_index(drop=True), {}
     with naming(path):
         sheet = read_sheet(path, {"unit_id": [*UNIT["unit_id"], "id"]})
         keys = sheet.cells.filter(["unit_id", *GROUPS])
@@ -108,15 +109,16 @@ def add_unit_table(recording: Recording, path: Path, *, silent_units: bool) -> R
         units = pd.concat(
             [units, sheet.text("unit_id")[unknown].to_frame("source_unit_id")], ignore_index=True
         )
-        offsets = np.r_[offsets, np.full(unknown.sum(), offsets[-1])]
-        notes.append(
-            f"{counted(int(unknown.sum()), 'unit')} of {path.name} never fire (rows {some(table.index[unknown])})"
-        )
+        silent = f"{counted(int(unknown.sum()), 'unit')} of {path.name} never fire"
+        changes = {
+            "offsets": np.pad(recording["offsets"], (0, unknown.sum()), "edge"),
+            "notes": [*recording["notes"], f"{silent} (rows {some(table.index[unknown])})"],
+        }
     for name, values in table.set_axis(positions).reindex(units.index).items():
         units[name] = (
             values.astype(object).where(values.notna(), units[name]) if name in units else values
         )
-    return recording | {"units": units, "offsets": offsets, "notes": [*recording["notes"], *notes]}
+    return recording | changes | {"units": units}
 
 
 def _positions(sheet: Sheet, units: pd.DataFrame) -> np.ndarray:

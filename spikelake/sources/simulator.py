@@ -15,6 +15,7 @@ UNITS = 80
 TAGGED_SHARE = 0.7
 TRIALS, TRIAL_PERIOD, GRATING_DURATION = 120, 3.0, 2.0
 DURATION = TRIALS * TRIAL_PERIOD
+LAYERS = ("2/3", "4", "5", "6")
 STEP = 0.005
 DEAD_TIME = 0.002
 
@@ -62,15 +63,21 @@ def write_simulated_session(path: Path, mouse: int) -> None:
 
     file.add_unit_column("true_class", "The class that was simulated")
     file.add_unit_column("tagged_as", "The class, for the units that a pretend tagging found")
+    for column in ("area", "layer", "quality"):
+        file.add_unit_column(column, f"A pretend {column}, which has no bearing on the spikes")
     knots = np.arange(0, DURATION + 5, 5.0)
     state = np.exp(np.interp(np.arange(0, DURATION, STEP), knots, rng.normal(0, 0.2, len(knots))))
     state *= rng.lognormal(0, 0.15)
-    for name in rng.choice(list(CLASSES), UNITS, p=[traits.share for traits in CLASSES.values()]):
+    shares = [traits.share for traits in CLASSES.values()]
+    for unit, name in enumerate(rng.choice(list(CLASSES), UNITS, p=shares)):
         file.add_unit(
             spike_times=_spike_train(CLASSES[name], directions, state, rng),
             obs_intervals=[[0.0, DURATION]],
             true_class=str(name),
             tagged_as=str(name) if rng.random() < TAGGED_SHARE else "",
+            area="VISp" if unit < 0.75 * UNITS else "VISl",
+            layer=LAYERS[unit % len(LAYERS)],
+            quality="mua" if unit % 9 == 8 else "good",
         )
     staged = path.with_name(f".{path.name}")
     with NWBHDF5IO(staged, "w") as writer:

@@ -81,7 +81,8 @@ def _read_hdf5(path: Path) -> tuple[dict[str, Spikes], dict[str, str]]:
 
 
 def _read_text(path: Path) -> tuple[dict[str, Spikes], dict[str, str]]:
-    table = pd.read_csv(path, sep=r"\s+", dtype={"timestamps": float, "node_ids": np.int64})
+    separator = "," if b"," in _first_line(path) else r"\s+"
+    table = pd.read_csv(path, sep=separator, dtype={"timestamps": float, "node_ids": np.int64})
     names = table.get("population", pd.Series("", index=table.index))
     listed = {
         str(name): Spikes(rows["node_ids"].to_numpy(), rows["timestamps"].to_numpy())
@@ -196,16 +197,20 @@ def _with_types(nodes: pd.DataFrame, types_file: Path) -> pd.DataFrame:
 
 def _describe_v1(units: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """Read layer and cell type from the population names of the Allen V1 model."""
-    rows, layers = [], {}
-    for unit, name in enumerate(units.get("pop_name", [])):
-        if match := V1_POPULATION.fullmatch(str(name)):
-            fine = f"e{match['e']}" if match["e"] else name
-            rows += [(unit, "v1_type", fine), (unit, "cell_class", CLASSES[match["gene"]])]
-            layers[unit] = (match["e"] or match["i"]).replace("23", "2/3")
-    if not rows:
+    names = units.get("pop_name", pd.Series()).astype("str")
+    kinds = {}
+    for name in names.dropna().unique():
+        if match := V1_POPULATION.fullmatch(name):
+            layer = (match["e"] or match["i"]).replace("23", "2/3")
+            kinds[name] = f"e{match['e']}" if match["e"] else name, CLASSES[match["gene"]], layer
+    if not kinds:
         return units, None
-    labels = pd.DataFrame(rows, columns=["unit", "scheme", "label"]).assign(evidence="simulation")
-    found = pd.DataFrame({"layer": pd.Series(layers), "area": "VISp"})
+    table = pd.DataFrame.from_dict(kinds, "index", columns=["v1_type", "cell_class", "layer"])
+    known = names[names.isin(kinds)]
+    table = table.loc[known].set_axis(known.index)
+    labels = table.drop(columns="layer").rename_axis(index="unit", columns="scheme").stack()
+    labels = labels.reset_index(name="label").assign(evidence="simulation")
+    found = table[["layer"]].assign(area="VISp")
     return units.combine_first(found), labels
 
 
@@ -220,12 +225,19 @@ def _name(path: Path) -> str:
     return prefix if path.stem == "spikes" else f"{prefix}-{path.stem}"
 
 
+def _first_line(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.readline(200)
+
+
+def _is_incidental(path: Path) -> bool:
+    """Spikes fed into a network are not its result, and BMTK writes its result as text too."""
+    return path.name == "inputs" or (path.suffix == ".csv" and path.with_suffix(".h5").exists())
+
+
 def _recognises(path: Path) -> bool:
     if path.suffix.lower() == ".csv" and path.is_file():
-        with path.open("rb") as file:
-            header = set(file.readline(100).split()) - {b"population"}
-        # BMTK writes the same spikes both ways.
-        return header == {b"timestamps", b"node_ids"} and not path.with_suffix(".h5").exists()
+        return {b"timestamps", b"node_ids"} <= set(re.findall(rb"\w+", _first_line(path)))
     if path.suffix.lower() not in (".h5", ".hdf5") or not path.is_file():
         return False
     # A broken file with such a name is worth reporting. Any other may be anything.
@@ -238,4 +250,4 @@ def _companions(path: Path) -> list[Path]:
     return [*nodes, *filter(Path.exists, map(_types_file, nodes)), *([run.config] if run else [])]
 
 
-SONATA = Format("SONATA", 3, _recognises, read_sonata, _companions)
+SONATA = Format("SONATA", 3, _recognises, read_sonata, _companions, is_incidental=_is_incidental)

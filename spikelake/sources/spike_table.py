@@ -1,6 +1,7 @@
 """A table with a row for each spike."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,12 @@ from spikelake.errors import InputError, some
 from spikelake.sources.format import Declared, Format, Recording
 from spikelake.sources.grouping import group_by_unit
 from spikelake.sources.sheet_files import SUFFIXES, peek_header
-from spikelake.sources.tabular import UNIT_SUFFIX, Sheet, has_columns, read_sheet
+from spikelake.sources.tabular import Sheet, has_columns, read_sheet
 
 UNIT = {
     "unit_id": [
         *("unit", "units", "source_unit_id", "cluster_id", "cluster", "spike_clusters"),
-        *("neuron_id", "neuron", "cell_id", "cell", "node_ids", "node_id"),
+        *("neuron_id", "neuron", "cell_id", "cell", "node_id"),
     ]
 }
 SAMPLE_WORDS = ("spike_sample", "sample", "samples", "sample_index", "tick")
@@ -34,48 +35,27 @@ CLOCKS = re.compile(
 
 def read_spike_table(path: Path, declared: Declared) -> Recording:
     sheet, notes = read_sheet(path, COLUMNS), []
-    table = pd.DataFrame({"unit_id": sheet.text("unit_id"), "time": sheet.numbers("spike_time")})
-    if table.empty:
+    if sheet.cells.empty:
         raise InputError("there is a header but no spikes. Check the file.")
-    if (orphan := table["unit_id"].isna()).any():
-        raise InputError(f"row {orphan.idxmax()} has no unit_id. Give one on every row.")
-    keys = pd.DataFrame(
-        {name: sheet.text(name) for name in GROUPS if name in sheet.cells}, index=table.index
-    )
-    for name in ELECTRODES:
-        if name in sheet.cells and sheet.text(name).groupby(table["unit_id"]).nunique().max() > 1:
-            keys["probe"] = (
-                keys["probe"] + "." + sheet.text(name) if "probe" in keys else sheet.text(name)
-            )
-    keys = keys.fillna("").assign(source_unit_id=table["unit_id"])
-    owners = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
-    firsts = np.unique(owners, return_index=True)[1]
-    # Units in natural order, so that the order of the rows does not make another session.
-    order = sorted(
-        range(len(firsts)), key=[*map(_natural, keys.iloc[firsts].to_numpy())].__getitem__
-    )
-    owners, firsts = np.argsort(order)[owners], firsts[order]
-    units = keys.iloc[firsts].reset_index(drop=True)
+    clock, (units, owners) = sheet.numbers("spike_time"), _units(sheet)
     details: Recording = {}
-
     for name in sheet.cells.columns.difference([*COLUMNS, *GROUPS]):
         values = sheet.typed(name)
-        if values.groupby(owners).nunique().max() <= 1:
+        if _is_constant(values, owners):
             units[name] = values.groupby(owners).first()
         elif name in ("amplitude", "amplitudes") and values.dtype.kind in "if":
             details["amplitudes"] = group_by_unit(values.to_numpy(float), owners, len(units))[0]
+        elif CHANNEL.fullmatch(name):
+            raise InputError(
+                f"one unit_id is on several values of {name}. If ids start again on each, "
+                "rename that column to electrode; if it is only each spike's peak, remove it."
+            )
         else:
-            if CHANNEL.fullmatch(name):
-                raise InputError(
-                    f"one unit_id is on several values of {name}. If ids start again on each, "
-                    "rename that column to electrode; if it is only each spike's peak, remove it."
-                )
-            if CLOCKS.fullmatch(name) or _restarts_with(table["time"], owners, values):
-                _check_one_clock(table["time"], owners, values, name)
+            if CLOCKS.fullmatch(name) or _restarts_with(clock, owners, values):
+                _check_one_clock(clock, owners, values, name)
             notes.append(f"left {name} in the file, since it varies from spike to spike")
-    times, offsets = group_by_unit(
-        table["time"].to_numpy(), owners, len(units), per_second=_per_second(sheet, declared)
-    )
+    per_second = _per_second(sheet, declared, notes)
+    times, offsets = group_by_unit(clock.to_numpy(), owners, len(units), per_second=per_second)
     return {
         "name": path.parent.name if path.stem.lower() in ("spikes", "spike_times") else path.stem,
         "spike_times": times,
@@ -86,18 +66,38 @@ def read_spike_table(path: Path, declared: Declared) -> Recording:
     }
 
 
-def _natural(key: np.ndarray) -> list[tuple[str, int, str]]:
+def _units(sheet: Sheet) -> tuple[pd.DataFrame, np.ndarray]:
+    """Return the units' ids and groups, and each spike's position among them."""
+    naming = sheet.cells.filter(["unit_id", *GROUPS, *ELECTRODES])
+    spellings = naming.groupby(list(naming), sort=False, dropna=False).ngroup()
+    distinct = replace(sheet, cells=naming[~spellings.duplicated()])
+    ids = distinct.text("unit_id")
+    if ids.hasnans:
+        raise InputError(f"row {ids.isna().idxmax()} has no unit_id. Give one on every row.")
+    keys = pd.DataFrame({name: distinct.text(name) for name in GROUPS if name in naming}, ids.index)
+    for name in ELECTRODES:
+        if name in naming and not _is_constant(electrodes := distinct.text(name), ids.to_numpy()):
+            keys["probe"] = keys["probe"] + "." + electrodes if "probe" in keys else electrodes
+    keys = keys.fillna("").assign(source_unit_id=ids)
+    # Units in natural order, so that the order of the rows does not make another session.
+    rows = list(keys.itertuples(index=False, name=None))
+    position = {unit: n for n, unit in enumerate(sorted(set(rows), key=_natural))}
+    owners = np.array([position[row] for row in rows])[spellings.to_numpy()]
+    return pd.DataFrame(list(position), columns=keys.columns), owners
+
+
+def _is_constant(values: pd.Series, groups: np.ndarray) -> bool:
+    return values.groupby(groups).nunique().max() <= 1
+
+
+def _natural(key: tuple[str, ...]) -> list[tuple[str, int, str]]:
     pieces = re.findall(r"(\D*)(\d{0,18})", "\0".join(key))
     return [(text, int(digits or -1), digits) for text, digits in pieces]
 
 
-def _is_sonata(sheet: Sheet) -> bool:
-    return (sheet.headers["unit_id"], sheet.headers["spike_time"]) == ("node_ids", "timestamps")
-
-
-def _per_second(sheet: Sheet, declared: Declared) -> float:
+def _per_second(sheet: Sheet, declared: Declared, notes: list[str]) -> float:
     header = sheet.headers["spike_time"]
-    if UNIT_SUFFIX.search(header) or (declared.time_unit and header not in SAMPLE_WORDS):
+    if sheet.unit_of("spike_time") or (declared.time_unit and header not in SAMPLE_WORDS):
         return sheet.per_second("spike_time", declared)
     if declared.sample_rate:
         if (fraction := sheet.numbers("spike_time") % 1 > 0).any():
@@ -108,7 +108,8 @@ def _per_second(sheet: Sheet, declared: Declared) -> float:
         return declared.sample_rate
     if header in SAMPLE_WORDS:
         raise InputError(f"{header} counts samples. Give --sample-rate HZ.")
-    return 1000.0 if _is_sonata(sheet) else 1.0  # SONATA's standard is milliseconds.
+    notes.append(f"read {header} as seconds, since neither its header nor --time-unit gives a unit")
+    return 1.0
 
 
 def _restarts_with(times: pd.Series, owners: np.ndarray, parts: pd.Series) -> bool:
@@ -131,14 +132,12 @@ def _check_one_clock(times: pd.Series, owners: np.ndarray, parts: pd.Series, nam
 
 def _recognises(path: Path) -> bool:
     """Many tables have a unit and a time, so a search takes only those that say "spike"."""
-    if (
-        path.suffix.lower() not in SUFFIXES
-        or not path.is_file()
-        or path.with_suffix(".h5").exists()
-    ):
+    if path.suffix.lower() not in SUFFIXES or not path.is_file():
         return False
     header = peek_header(path, lambda row: has_columns(row, COLUMNS))
     return len(header) == 2 or (bool(header) and "spike" in f"{path.stem} {header}".lower())
 
 
-SPIKE_TABLE = Format("spike table", 1, _recognises, read_spike_table, suffixes=SUFFIXES)
+SPIKE_TABLE = Format(
+    "spike table", 1, _recognises, read_spike_table, suffixes=SUFFIXES, generic=True
+)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -70,14 +70,21 @@ class Sheet:
             )
         return _floats(cells)
 
-    def per_second(self, column: str, declared: Declared) -> float:
-        """Return how many of a column's units make a second: by its header, else as declared."""
+    def unit_of(self, column: str) -> str | None:
+        """Return the unit of time that a column's header or type gives, if it does."""
+        if pd.api.types.is_timedelta64_dtype(self.cells[column]):
+            return "s"
         suffix = UNIT_SUFFIX.search(self.headers.get(column, column))
-        if suffix and suffix.lastgroup == "samples":
-            if not declared.sample_rate:
-                raise InputError(f"{self.headers[column]} counts samples. Give --sample-rate HZ.")
-            return declared.sample_rate
-        return PER_SECOND[(suffix and suffix.lastgroup) or declared.time_unit or "s"]
+        return suffix.lastgroup if suffix else None
+
+    def per_second(self, column: str, declared: Declared) -> float:
+        """Return how many of a column's units make a second: by its own word, else as declared."""
+        if (unit := self.unit_of(column) or declared.time_unit or "s") != "samples":
+            return PER_SECOND[unit]
+        if not declared.sample_rate:
+            header = self.headers.get(column, column)
+            raise InputError(f"{header} counts samples. Give --sample-rate HZ.")
+        return declared.sample_rate
 
     def seconds(self, column: str, declared: Declared) -> pd.Series:
         return self.numbers(column) / self.per_second(column, declared)
@@ -86,6 +93,12 @@ class Sheet:
         """Return numbers or truth values if every cell holds one, and text otherwise."""
         if not pd.api.types.is_string_dtype(self.cells[column]):
             return self.cells[column]
+        # Each distinct cell is read once, in the row where it first stands.
+        codes, _ = pd.factorize(self.cells[column], use_na_sentinel=False)
+        distinct = replace(self, cells=self.cells[[column]][~pd.Index(codes).duplicated()])
+        return distinct._typed_text(column).take(codes).set_axis(self.cells.index)
+
+    def _typed_text(self, column: str) -> pd.Series:
         text = self.text(column)
         if text.notna().any() and text.dropna().str.lower().isin(["true", "false"]).all():
             return text.str.lower().map({"true": True, "false": False})

@@ -9,6 +9,7 @@ import pytest
 
 import spikelake
 from spikelake import SpikelakeError
+from spikelake.sources.remote import files
 from tests.allen_file import write_session, write_sessions_table
 from tests.archive_server import ArchiveServer, Reply
 from tests.support import ROOT, command, rows, value
@@ -220,12 +221,28 @@ def test_a_file_that_differs_from_its_manifest_is_refused(lake, bucket, tmp_path
         lake.pull("allen-visual-behavior", origin=bucket.url, where="file_id = 1")
 
 
+def test_ranges_are_trusted_only_from_a_server_that_confirms_the_release(lake, bucket, monkeypatch):
+    monkeypatch.setattr(files, "SMALL_FILE", 0)
+    options = {"origin": bucket.url, "where": "ecephys_session_id = 300000002"}
+    key = f"{BEHAVIOR}/behavior_ecephys_sessions/300000002/ecephys_session_300000002.nwb"
+
+    def mirror_the_recordings(request):
+        bucket.versioned = not request.path.endswith(".nwb")
+
+    bucket.intercept = mirror_the_recordings
+    with pytest.raises(SpikelakeError, match=f"{key} does not have the hash"):
+        lake.pull("allen-visual-behavior@0.9.0", **options)
+    bucket.intercept, bucket.requests, bucket.versioned = lambda request: None, [], True
+    lake.pull("allen-visual-behavior@0.9.0", **options)
+    assert bucket.sent(key) < 0.9 * (bucket.root / key).stat().st_size
+
+
 def test_a_behavior_cache_gives_the_sessions_that_it_holds(lake, bucket, tmp_path):
-    cache, release = tmp_path / "cache", f"{BEHAVIOR}_project_manifest_v0.10.0.json"
+    cache, release = tmp_path / "my cache", f"{BEHAVIOR}_project_manifest_v0.10.0.json"
     unwanted = shutil.ignore_patterns("manifests", "300000002", "300000003")
     shutil.copytree(bucket.root / BEHAVIOR, cache / f"{BEHAVIOR}-0.10.0", ignore=unwanted)
     shutil.copyfile(bucket.root / BEHAVIOR / "manifests" / release, cache / release)
-    report = lake.pull("allen-visual-behavior", origin=str(cache))
+    report = lake.pull("allen-visual-behavior", origin=cache.as_uri())
     assert value(lake, "SELECT session_id FROM sessions") == "allen-visual-behavior/300000001"
     assert report.notes[0].startswith("skipped 2 sessions (300000002, 300000003)")
 

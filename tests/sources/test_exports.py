@@ -97,6 +97,8 @@ def test_a_formula_stays_text_in_csv_and_is_exact_in_parquet(lake, tmp_path):
         lake.export(tmp_path / name, sql="SELECT unit_id, label FROM labels")
     assert (tmp_path / "l.csv").read_text() == "unit_id,label\nlocal/s/0,'=1+1\n"
     assert pd.read_parquet(tmp_path / "l.parquet")["label"].tolist() == ["=1+1"]
+    with pytest.raises(SpikelakeError, match="--overwrite"):
+        lake.export(tmp_path / "l.csv", sql="SELECT 1")
     lake.label("again", tmp_path / "l.csv")
     assert value(lake, "SELECT DISTINCT label FROM labels") == "=1+1"
 
@@ -122,6 +124,28 @@ def test_predictions_go_to_phy_for_the_clusters_that_have_not_changed(lake, tmp_
     assert found[14][1] == value(lake, "SELECT label FROM predictions WHERE unit_id = 'local/s/14'")
     lake.export(folder)
     assert table("cell_class")[1] == ["0", "E", "", "table"]
+
+
+def test_schemes_that_would_share_a_phy_file_get_one_each_or_none(lake, tmp_path):
+    folder = write_phy(tmp_path / "s", {0: [1, 2]})
+    lake.ingest(folder)
+    for number, scheme in enumerate(["kind é", "Kind ü"]):
+        lake.label(scheme, sql=f"SELECT unit_id, 'class {number}' AS label FROM units")
+    (folder / "cluster_spikelake_kind_.tsv").touch()
+    with pytest.raises(SpikelakeError, match="--overwrite"):
+        lake.export(folder)
+    assert len(list(folder.glob("*.tsv"))) == 1
+    lake.export(folder, overwrite=True)
+    found = {path.name: pd.read_csv(path, sep="\t").iloc[0, 1] for path in folder.glob("*.tsv")}
+    assert found == {"cluster_Kind_.tsv": "class 1", "cluster_spikelake_kind_.tsv": "class 0"}
+
+
+def test_csv_guards_just_the_cells_that_a_spreadsheet_would_run(lake, tmp_path):
+    lake.add(Session("s", [[1]]))
+    cells = ["-1+A1", "+SUM(1)", "@x", "\tx", "-0.5", "-1e-3", "-inf", "-", "PV+"]
+    lake.export(tmp_path / "c.csv", sql=f"SELECT unnest({cells}) AS cell".replace("\\t", "\t"))
+    found = (tmp_path / "c.csv").read_text(encoding="utf-8").splitlines()[1:]
+    assert found == [f"'{cell}" for cell in cells[:4]] + cells[4:]
 
 
 @pytest.mark.parametrize(

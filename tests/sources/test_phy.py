@@ -92,6 +92,7 @@ def test_a_group_file_without_a_group_column_holds_the_sorters_labels(lake, tmp_
     "params",
     [
         "dat_path = 'C:\\Users\\Zoé\\x.bin'\r\nsample_rate = 30000.000000\r\n".encode("cp1252"),
+        "dat_path = 'D:\\データ\\a。bin'\nsample_rate = 30000".encode("shift_jis"),
         "dat_path = r'é'\nsample_rate=3e4  # Hz".encode("utf-16"),
         b"# sample_rate = 1\nsample_rate = np.float64(30000.0)\nraise SystemExit",
     ],
@@ -153,6 +154,27 @@ def test_a_name_or_a_pattern_joins_other_folders_as_probes(lake, tmp_path):
     ]
     with pytest.raises(SpikelakeError, match="does not fit the pattern"):
         lake.ingest(folders[0], pattern="mouse{subject}")
+
+
+@pytest.mark.parametrize(
+    ("layout", "pattern", "session"),
+    [
+        ("day1/imec#", "{subject}/{session}", "day1"),
+        ("day1/probe#/kilosort4", "{subject}/{session}", "day1"),
+        ("day1/probe#/kilosort4", "{subject}/{session}/{probe}", "day1"),
+        ("day1/imec#", "{subject}/{session}/*", "day1"),
+        ("run_g0/run_g0_imec#/ks25", "{subject}/{session}", "run_g0"),
+        ("day1_probe#", "{subject}/{session}", "day1"),
+        ("KS014_0101/kilosort4", "{subject}/{session}", "0101"),
+    ],
+)
+def test_a_pattern_takes_no_probe_or_sorter_for_a_name(lake, tmp_path, layout, pattern, session):
+    for probe in "01":
+        write_phy(tmp_path / "sorted/KS014" / layout.replace("#", probe), {0: [10 + int(probe)]})
+    lake.ingest(tmp_path / "sorted", pattern=pattern)
+    assert rows(lake, "SELECT session_id, subject_id, n_units FROM sessions") == [
+        (f"local/KS014_{session}", "KS014", 2 if "#" in layout else 1)
+    ]
 
 
 def test_two_sortings_of_one_probe_are_not_mixed(lake, tmp_path):

@@ -75,9 +75,22 @@ def test_a_run_is_observed_for_as_long_as_its_configuration_says(lake, shared):
     assert rows(lake, "SELECT DISTINCT observed_time FROM units") == [(3.0,)]
 
 
-def test_text_output_is_in_milliseconds_too(lake, tmp_path):
+def test_text_beside_the_same_spikes_in_hdf5_is_read_only_when_named(lake, tmp_path):
     (tmp_path / "run").mkdir()
-    (tmp_path / "run/spikes.csv").write_text("node_ids timestamps population\n4 250 a\n4 1750 b\n")
+    write_spikes(tmp_path / "run/spikes.h5", "ms")
+    (tmp_path / "run/spikes.csv").write_text("node_ids timestamps\n4 125\n")
+    for search in (tmp_path / "run", tmp_path / "run/*"):
+        lake.ingest(search)
+        assert rows(lake, "SELECT session_id FROM sessions") == [("local/run",)]
+    lake.ingest(tmp_path / "run/spikes.csv", session="text")
+    assert lake.session("local/text")[4].tolist() == [0.125]
+
+
+@pytest.mark.parametrize("separator", " ,")
+def test_text_output_is_in_milliseconds_too(lake, tmp_path, separator):
+    (tmp_path / "run").mkdir()
+    text = "node_ids timestamps population\n4 250 a\n4 1750 b\n"
+    (tmp_path / "run/spikes.csv").write_text(text.replace(" ", separator))
     lake.ingest(tmp_path / "run")
     session = lake.session("local/run")
     assert (session["a/4"].tolist(), session["b/4"].tolist()) == ([0.25], [1.75])

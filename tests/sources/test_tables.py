@@ -105,11 +105,20 @@ def spikes(lake, tmp_path, content, **options):
         ("neuron,t\n1,500\n1,1500\n1,3000", {"time_unit": "ms"}),
         ("Unit;Time (ms)\n1;500\n1;1.500,0\n1;3 000", {"time_unit": "us"}),
         ("unit,time\n#,(ms)\n1.0,500\n1.0,1500\n1.0,3000", {}),
-        ("timestamps population node_ids\n500 v1 1\n1500 v1 1\n3000 v1 1", {}),
+        ("time_ms population node_id\n500 v1 1\n1500 v1 1\n3000 v1 1", {}),
     ],
 )
 def test_time_units_are_read_or_declared(lake, tmp_path, content, options):
     assert spikes(lake, tmp_path, content, **options)[0][1].tolist() == [0.5, 1.5, 3]
+
+
+def test_seconds_are_said_to_be_assumed_unless_the_column_has_a_unit(lake, tmp_path):
+    assert "read t as seconds" in str(spikes(lake, tmp_path, "cell,t\n1,500")[1])
+    assert "as seconds" not in str(spikes(lake, tmp_path, "cell,t_s\n1,400")[1])
+    durations = pd.DataFrame({"unit": [1], "time": pd.to_timedelta([1500], "ms")})
+    durations.to_parquet(tmp_path / "d.parquet")
+    lake.ingest(tmp_path / "d.parquet", time_unit="ms")
+    assert lake.session("local/d")[1].tolist() == [1.5]
 
 
 def test_sample_counts_as_seconds_are_warned_of_in_csv_and_nwb(lake, tmp_path):
@@ -159,6 +168,15 @@ def test_unit_facts_silent_units_and_observed_time_come_from_tables(lake, tmp_pa
         lake.ingest(write_nwb(tmp_path / "n.nwb", [[1], [2]]), units=tmp_path / "u.csv")
 
 
+def test_a_cluster_applies_the_options_that_depend_on_the_format(lake, tmp_path, cluster):
+    (tmp_path / "u.csv").write_text("unit\n1\nsilent")
+    spikes(lake, tmp_path, "unit,time\n1,2", units=tmp_path / "u.csv", scheduler=cluster)
+    assert value(lake, "SELECT n_spikes FROM units WHERE source_unit_id = 'silent'") == 0
+    path = write_nwb(tmp_path / "n.nwb", [[15_000, 45_000]])
+    lake.ingest(path, sample_rate=30_000, scheduler=cluster)
+    assert lake.session("local/n")[0].tolist() == [0.5, 1.5]
+
+
 def test_trials_take_a_unit_and_an_offset_and_strays_are_reported_by_row(lake, tmp_path):
     (tmp_path / "t.csv").write_text(
         "Day 1\nonset,duration,cue_time,reaction_time\n0,500,100,50\n2000,500,2200,70\n90000,500,90100,60\n"
@@ -172,9 +190,10 @@ def test_trials_take_a_unit_and_an_offset_and_strays_are_reported_by_row(lake, t
 
 def test_a_search_takes_spike_tables_and_says_what_it_skipped(lake, tmp_path):
     (tmp_path / "day1.csv").write_text("unit,time\n1,0.5")
+    (tmp_path / "day1.h5").write_text("video")
     (tmp_path / "waveforms.csv").write_text("unit,time,microvolts\n1,0.5,7")
     (tmp_path / "notes.txt").write_text("a unit, a time")
-    assert "skipped 2 other files: notes.txt, waveforms.csv" in lake.ingest(tmp_path).notes
+    assert "skipped 3 other files: day1.h5, notes.txt, waveforms.csv" in lake.ingest(tmp_path).notes
     assert rows(lake, "SELECT session_id FROM sessions") == [("local/day1",)]
 
 

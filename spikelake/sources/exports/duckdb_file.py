@@ -18,14 +18,13 @@ def export_duckdb(database: Database, snapshot: Snapshot, output: Path, *, overw
     with staged(output, overwrite=overwrite) as path:
         database.rows(f"ATTACH {literal(str(path))} AS _copy (STORAGE_VERSION '{STORAGE_VERSION}')")
         try:
+            comments = []
             for name in names:
-                described = database.rows(f'DESCRIBE "{name}"')
                 database.rows(f'CREATE TABLE _copy."{name}" AS FROM "{name}"')
-                for column, *_, unit, meaning in described:
-                    comment = f"{meaning} [{unit}]" if unit else meaning
-                    database.rows(
-                        f'COMMENT ON COLUMN _copy."{name}".{quoted(column)} IS {literal(comment)}'
-                    )
+                for column, *_, unit, meaning in database.rows(f'DESCRIBE "{name}"'):
+                    text = literal(f"{meaning} [{unit}]" if unit else meaning)
+                    comments.append(f'COMMENT ON COLUMN _copy."{name}".{quoted(column)} IS {text}')
+            database.rows("; ".join(["BEGIN", *comments, "COMMIT"]))
         finally:
             database.rows("DETACH _copy")
     return f"wrote {counted(len(names), 'table')} of version {snapshot.version} to {output}"

@@ -58,5 +58,5 @@ def export(
     with database.query(sql or "") as result:
         if result is None:
             raise InputError(f"Say what to write to {output} with --sql QUERY.")
-        write_result(result, None, output)
+        write_result(result, None, output, overwrite=overwrite)
     return Report([f"wrote {output}"])

@@ -8,7 +8,8 @@ from pathlib import Path
 from spikelake.catalog.storage import unique_name
 from spikelake.errors import InputError
 
-FORMULA = re.compile(r"[=@\t\r]|[-+](?!([\d.]*([eE][-+]?\d+)?|inf)$)")
+FORMULA_START = r"^[-+=@\t\r]"
+SIGNED_NUMBER = r"[-+]([0-9.]*([eE][-+]?[0-9]+)?|inf)"
 
 
 def inert(text: str | None) -> str | None:
@@ -17,7 +18,14 @@ def inert(text: str | None) -> str | None:
     >>> inert("=1+1"), inert("-0.5"), inert("PV+")
     ("'=1+1", '-0.5', 'PV+')
     """
-    return f"'{text}" if text and FORMULA.match(text) else text
+    runs = text and re.match(FORMULA_START, text) and not re.fullmatch(SIGNED_NUMBER, text)
+    return f"'{text}" if runs else text
+
+
+def inert_sql(text: str) -> str:
+    """Like `inert`, for an SQL expression."""
+    runs = f"regexp_matches({text}, '{FORMULA_START}') AND {text} NOT SIMILAR TO '{SIGNED_NUMBER}'"
+    return f"if({runs}, chr(39) || {text}, {text})"
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Cell types or a model's predictions as a `cluster_<name>.tsv`, which Phy shows as columns."""
 
-import csv
 import re
+from contextlib import ExitStack
 from pathlib import Path
 
 import pandas as pd
@@ -28,52 +28,56 @@ def export_to_phy(
     """Match clusters to units by their spikes, so that one changed since ingest gets no label."""
     if not PHY.recognises(folder):
         raise InputError(f"{folder} is not a Phy folder: it has no spike_times.npy.")
+    source = "SELECT *, scheme AS name FROM cell_types"
     if model is not None:
         snapshot.fit(model)
-    source = "(SELECT *, scheme AS name FROM cell_types)"
-    if model is not None:
-        source = f"(SELECT *, 'prediction' AS evidence, model AS name FROM predictions WHERE model = {literal(model)})"
-    clusters = _clusters(database, folder)
-    known = database.frame(
-        "SELECT name, source_unit_id, spike_hash, label, probability, evidence "
-        f"FROM {source} JOIN units USING (unit_id)"
-    )
-    matched = clusters.merge(known).drop_duplicates(["name", "source_unit_id"])
+        source = f"""SELECT *, 'prediction' AS evidence, model AS name
+            FROM predictions WHERE model = {literal(model)}"""
+    n_clusters = _register_clusters(database, folder)
+    matched = database.frame(f"""
+        SELECT DISTINCT ON (name, position) name, source_unit_id, label, probability, evidence
+        FROM _clusters JOIN units USING (source_unit_id, spike_hash) JOIN ({source}) USING (unit_id)
+        ORDER BY name, position, unit_id""")
     if matched.empty:
         what = f"a prediction by {model}" if model else "a cell type"
         raise InputError(
             f"No cluster of {folder}, as it is now, has {what}. Ingest it, and predict."
         )
-    report = Report()
-    for name, rows in matched.groupby("name"):
-        field = re.sub(r"\W+", "_", str(name), flags=re.ASCII)
-        field = f"spikelake_{field}" if field.lower() in PHYS_OWN else field
-        target = folder / f"cluster_{field}.tsv"
-        with (
-            staged(target, overwrite=overwrite) as path,
-            path.open("w", encoding="utf-8", newline="") as file,
-        ):
-            writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-            writer.writerow(["cluster_id", field, f"{field}_probability", f"{field}_evidence"])
-            for row in rows.itertuples():
-                shown = "" if pd.isna(row.probability) else f"{row.probability:.3f}"
-                writer.writerow([row.source_unit_id, inert(row.label), shown, inert(row.evidence)])
-        report.results.append(
-            f"wrote {len(rows):,} of {counted(len(clusters), 'cluster')} to {target}"
-        )
+    report, taken = Report(), set(PHYS_OWN)
+    with ExitStack() as all_or_none:
+        for name, rows in matched.groupby("name"):
+            field = re.sub(r"\W+", "_", str(name), flags=re.ASCII)
+            while field.lower() in taken:  # Windows and macOS take names in any case for one file.
+                field = f"spikelake_{field}"
+            taken.add(field.lower())
+            target = folder / f"cluster_{field}.tsv"
+            columns = {
+                "cluster_id": rows["source_unit_id"],
+                field: rows["label"].map(inert),
+                f"{field}_probability": rows["probability"],
+                f"{field}_evidence": rows["evidence"].map(inert, na_action="ignore"),
+            }
+            path = all_or_none.enter_context(staged(target, overwrite=overwrite))
+            pd.DataFrame(columns).to_csv(
+                path, sep="\t", index=False, float_format="%.3f", lineterminator="\n"
+            )
+            report.results.append(
+                f"wrote {len(rows):,} of {counted(n_clusters, 'cluster')} to {target}"
+            )
     return report
 
 
-def _clusters(database: Database, folder: Path) -> pd.DataFrame:
-    """Hash each cluster's spikes at every sample rate that an ingest may have been given."""
+def _register_clusters(database: Database, folder: Path) -> int:
+    """Make `_clusters`, trying every sample rate that an ingest may have been given."""
     query = "SELECT DISTINCT try_cast(extra->>'sample_rate' AS DOUBLE) FROM units"
     rates = {rate for (rate,) in database.rows(query) if rate}
     stated = stated_sample_rate(folder)
-    hashes = {spike_hash for (spike_hash,) in database.rows("SELECT spike_hash FROM units")}
     for rate in sorted(rates, key=lambda rate: rate != stated):
         with naming(folder):
             session = Session(**PHY.read(folder, Declared(sample_rate=rate)))
-        own = list(map(hash_bytes, split(session.spike_times, session.offsets)))
-        if hashes.intersection(own):
-            return pd.DataFrame({"source_unit_id": session.unit_names, "spike_hash": own})
+        hashes = list(map(hash_bytes, split(session.spike_times, session.offsets)))
+        clusters = pd.DataFrame({"source_unit_id": session.unit_names, "spike_hash": hashes})
+        database.connection.register("_clusters", clusters.reset_index(names="position"))
+        if database.rows("SELECT 1 FROM units SEMI JOIN _clusters USING (spike_hash) LIMIT 1"):
+            return len(clusters)
     raise InputError(f"The lake has no cluster of {folder}, as it is now. Ingest it first.")

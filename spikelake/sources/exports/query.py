@@ -11,7 +11,7 @@ from duckdb import DuckDBPyRelation
 
 from spikelake.catalog.views import literal
 from spikelake.errors import InputError
-from spikelake.sources.exports.files import inert, staged
+from spikelake.sources.exports.files import inert, inert_sql, staged
 
 Format = Literal["table", "csv", "json"]
 SUFFIXES = {".txt": "table", ".csv": "csv", ".tsv": "tsv", ".json": "json", ".parquet": "parquet"}
@@ -19,7 +19,9 @@ ROWS_ON_SCREEN = 100
 UNLIMITED = 1 << 30
 
 
-def write_result(result: DuckDBPyRelation, form: Format | None, output: Path | None) -> None:
+def write_result(
+    result: DuckDBPyRelation, form: Format | None, output: Path | None, *, overwrite: bool = True
+) -> None:
     """Write to the file, or else standard output. The file's suffix suggests the format."""
     if output is None:
         _write(result, form or "table", sys.stdout)
@@ -28,7 +30,7 @@ def write_result(result: DuckDBPyRelation, form: Format | None, output: Path | N
         raise InputError(
             f"Cannot tell a format from the name {output}. End it in {', '.join(SUFFIXES)}."
         )
-    with staged(output, overwrite=True) as path:
+    with staged(output, overwrite=overwrite) as path:
         if chosen == "parquet":
             result.write_parquet(str(path), compression="zstd")
             return
@@ -56,8 +58,8 @@ def _table(result: DuckDBPyRelation, stream: TextIO) -> None:
 def _csv(result: DuckDBPyRelation, stream: TextIO, separator: str) -> None:
     writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
     writer.writerow(map(inert, result.columns))
-    texts = result.project(", ".join(f"#{n + 1}::VARCHAR" for n in range(len(result.columns))))
-    writer.writerows(map(inert, row) for row in texts.iter_rows())
+    texts = (inert_sql(f"#{n + 1}::VARCHAR") for n in range(len(result.columns)))
+    writer.writerows(result.project(", ".join(texts)).iter_rows())
 
 
 def _json(result: DuckDBPyRelation, stream: TextIO) -> None:

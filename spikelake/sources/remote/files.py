@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import urlencode
 
 import h5py
 
@@ -80,13 +81,24 @@ class LocalFile(File):
 
 
 class RemoteFile(File):
-    """With `whole_files`, HDF5 is downloaded like any other file rather than read in ranges."""
+    """With `whole_files`, HDF5 is downloaded like any other file rather than read in ranges.
+
+    Ranges cannot be checked against a hash. So where releases share an address, ranges are read
+    only from a server that confirms the `version_id`, as S3 does and a plain mirror does not.
+    """
 
     def __init__(
-        self, client: Client, url: str, digest: Digest | None = None, *, whole_files: bool = False
+        self,
+        client: Client,
+        url: str,
+        digest: Digest | None = None,
+        version_id: str | None = None,
+        *,
+        whole_files: bool = False,
     ) -> None:
         self.uri, self.digest, self._whole_files = shown(url), digest, whole_files
-        self._transfer = Transfer(client, url)
+        query = f"?{urlencode({'versionId': version_id})}" if version_id else ""
+        self._transfer, self._version_id = Transfer(client, url + query), version_id
 
     def version(self) -> tuple[int, str | None]:
         if self._transfer.size is None:
@@ -103,7 +115,8 @@ class RemoteFile(File):
 
     def read_hdf5(self, reader: Reader[Result]) -> Result:
         size, _ = self.version()
-        if not self._whole_files and not (self.digest and size <= SMALL_FILE):
+        in_doubt = self._version_id not in (None, self._transfer.version_id)
+        if not self._whole_files and not (self.digest and (size <= SMALL_FILE or in_doubt)):
             try:
                 with open_ranged(self._transfer.restarted()) as (file, arrays):
                     return reader(file, arrays)

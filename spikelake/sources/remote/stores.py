@@ -4,6 +4,7 @@ import gzip
 from abc import ABC, abstractmethod
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, urlencode
+from urllib.request import url2pathname
 from xml.etree import ElementTree
 
 from spikelake.errors import InputError
@@ -40,7 +41,8 @@ class Store(ABC):
 def open_store(origin: str, client: Client, *, whole_files: bool = False) -> Store:
     if origin.lower().startswith(("http://", "https://")):
         return Bucket(origin, client, whole_files)
-    folder = Path(origin.removeprefix("file://")).expanduser()
+    path = url2pathname(origin.removeprefix("file:")) if origin.startswith("file:///") else origin
+    folder = Path(path).expanduser()
     if not folder.is_dir():
         raise InputError(
             f"{shown_place(origin)} is neither a folder nor an http(s) address. Check --from."
@@ -54,9 +56,8 @@ class Bucket(Store):
         self.uri = shown(self._url)
 
     def file(self, key: str, digest: Digest | None = None, version_id: str | None = None) -> File:
-        query = f"?{urlencode({'versionId': version_id})}" if version_id else ""
-        url = self._address(key) + query
-        return RemoteFile(self._client, url, digest, whole_files=self._whole_files)
+        url = self._address(key)
+        return RemoteFile(self._client, url, digest, version_id, whole_files=self._whole_files)
 
     def read(self, key: str) -> bytes:
         return self._client.get(self._address(key))

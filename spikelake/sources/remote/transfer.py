@@ -31,6 +31,7 @@ class Transfer:
         self._client, self._url, self._link = client, url, url
         self.size: int | None = None
         self.mark: str | None = None
+        self.version_id: str | None = None
         self._lock, self._abandoned = threading.Lock(), threading.Event()
 
     def look(self) -> None:
@@ -134,6 +135,7 @@ class Transfer:
         with self._lock:
             if self.size is None:
                 self.size, self.mark = found
+                self.version_id = headers.get("x-amz-version-id")
         if found != (self.size, self.mark):
             raise TransientError(
                 f"{shown(self._url)}: the file changed while it was being read. Pull again."

@@ -13,9 +13,9 @@ from spikelake.hashing import hash_bytes
 from spikelake.sources.allen import anatomy, ophys
 from spikelake.sources.allen.cre_lines import CELL_CLASSES, cre_line
 from spikelake.sources.allen.credit import NEUROPIXELS, TERMS, TWO_PHOTON
-from spikelake.sources.archive import Archive, Credit, Offer, PullOptions, UnavailableError
 from spikelake.sources.format import Recording, naming
 from spikelake.sources.nwb import read_nwb_file
+from spikelake.sources.pull.archive import Archive, Credit, Offer, PullOptions, UnavailableError
 from spikelake.sources.remote.client import (
     ArchiveError,
     Client,
@@ -85,7 +85,8 @@ class NeuropixelsOptions(PullOptions):
 
 class Neuropixels(_Survey):
     Options = NeuropixelsOptions
-    dataset, prefix = "allen-neuropixels", "visual-coding-neuropixels/ecephys-cache/"
+    name = dataset = "allen-neuropixels"
+    prefix = "visual-coding-neuropixels/ecephys-cache/"
 
     def __init__(
         self, client: Client, origin: str | None, version: str | None, options: NeuropixelsOptions
@@ -163,7 +164,8 @@ class Neuropixels(_Survey):
 
 
 class TwoPhoton(_Survey):
-    dataset, prefix = "allen-2p", "visual-coding-2p/"
+    name = dataset = "allen-2p"
+    prefix = "visual-coding-2p/"
     credit = Credit(None, TERMS, TWO_PHOTON)
 
     def __init__(

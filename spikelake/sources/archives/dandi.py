@@ -8,9 +8,9 @@ from urllib.parse import quote, urlsplit
 import pandas as pd
 
 from spikelake.errors import InputError
-from spikelake.sources.archive import Archive, Credit, Offer, PullOptions
 from spikelake.sources.format import Recording
 from spikelake.sources.nwb import read_nwb_file
+from spikelake.sources.pull.archive import Archive, Credit, Offer, PullOptions
 from spikelake.sources.remote.client import (
     ArchiveError,
     Client,
@@ -28,6 +28,8 @@ PAGE_SIZE = 1000
 
 class Dandiset(Archive):
     """`version` is `ID` or `ID@VERSION`. The default is the newest published, else the draft."""
+
+    name = "dandi"
 
     def __init__(
         self, client: Client, origin: str | None, version: str | None, options: PullOptions

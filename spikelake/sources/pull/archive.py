@@ -61,11 +61,16 @@ class Archive(ABC):
 
     Attributes
     ----------
+    name
+        What `spikelake pull` calls it.
+    dataset
+        The data set that its sessions go to by default, and that identifies it in a lake.
     sessions
         What `--where` chooses from, indexed by the name that a new session gets in the lake.
     """
 
     Options: ClassVar[type[PullOptions]] = PullOptions
+    name: ClassVar[str]
     dataset: str
     uri: str
     sessions: pd.DataFrame

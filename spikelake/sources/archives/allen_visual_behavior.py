@@ -9,9 +9,9 @@ from spikelake.errors import InputError, NotFoundError
 from spikelake.sources.allen.anatomy import read_csv
 from spikelake.sources.allen.cre_lines import cre_line
 from spikelake.sources.allen.credit import TERMS, VISUAL_BEHAVIOR
-from spikelake.sources.archive import Archive, Credit, Offer, PullOptions, UnavailableError
 from spikelake.sources.format import naming
 from spikelake.sources.nwb import read_nwb_file
+from spikelake.sources.pull.archive import Archive, Credit, Offer, PullOptions, UnavailableError
 from spikelake.sources.remote.client import Client, MissingError, parse_json
 from spikelake.sources.remote.files import Digest, File
 from spikelake.sources.remote.stores import Folder, open_store
@@ -25,7 +25,7 @@ IN_BUCKET, IN_CACHE = f"{PROJECT}/manifests/", ""
 
 
 class VisualBehavior(Archive):
-    dataset = "allen-visual-behavior"
+    name = dataset = "allen-visual-behavior"
 
     def __init__(
         self, client: Client, origin: str | None, version: str | None, options: PullOptions

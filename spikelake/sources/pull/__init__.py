@@ -1,0 +1,1 @@
+"""Bringing a data set up to date with its archive."""
