@@ -2,7 +2,7 @@
 
 A checkpoint also compacts tables, since DuckDB pays for each file that it opens. It holds
 nothing that the log and the published files do not, so it is no commit, cannot conflict with
-one, and can always be thrown away.
+one, and can always be thrown away. It holds no row of an earlier version, so that `gc` erases those.
 """
 
 import gc
@@ -14,7 +14,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from spikelake.catalog.entries import FORMAT_VERSION, encode, numbered, read_document, sealed
+from spikelake.catalog.entries import (
+    FORMAT_VERSION,
+    encode,
+    numbered,
+    read_document,
+    sealed,
+    versions_in,
+)
 from spikelake.catalog.snapshot import Output, Outputs, Pack, Slot, Snapshot, TableFiles
 from spikelake.catalog.sql import connect
 from spikelake.catalog.storage import Storage, unique_name
@@ -26,7 +33,8 @@ CHECKPOINTS, INDEX = "_checkpoints", "_index"
 EVERY = 32
 MOST_LOOSE_FILES = 64
 FEWEST_TO_PACK = 4
-MOST_DROPPED_FILES = 64
+# Looking up one unit reads its whole group of rows, and a scan pays a little for each group.
+ROW_GROUP = 32_768
 
 
 @contextmanager
@@ -66,9 +74,18 @@ def checkpoint_path(version: int) -> str:
     return f"{CHECKPOINTS}/{numbered(version)}"
 
 
+def stored(storage: Storage) -> list[int]:
+    return versions_in(storage, CHECKPOINTS)
+
+
+def start_of(version: int, among: list[int]) -> int:
+    """Return the checkpoint from which a version opens, or 0 for the start of the log."""
+    return max((start for start in among if start <= version), default=0)
+
+
 def read_checkpoint(storage: Storage, version: int) -> Snapshot:
     document = read_document(storage, checkpoint_path(version))
-    stored = {
+    sections = {
         tuple(record["section"]): _Section(storage, record) for record in document["sections"]
     }
     tables = {
@@ -77,7 +94,7 @@ def read_checkpoint(storage: Storage, version: int) -> Snapshot:
         )
         for name, (packs, loose, n_files) in document["tables"].items()
     }
-    return Snapshot(version, Outputs(stored, {}), tables, version)
+    return Snapshot(version, Outputs(sections, {}), tables, version)
 
 
 def files_of(storage: Storage, version: int) -> dict[str, str]:
@@ -100,9 +117,9 @@ def write_checkpoint(storage: Storage, snapshot: Snapshot) -> None:
     tables[RUNS] = _compact_runs(storage, snapshot)
     sections = []
     for section in snapshot.outputs.sections():
-        stored = snapshot.outputs.stored.get(section)
-        if isinstance(stored, _Section) and section not in snapshot.outputs.changes:
-            sections.append(stored.record)
+        earlier = snapshot.outputs.stored.get(section)
+        if isinstance(earlier, _Section) and section not in snapshot.outputs.changes:
+            sections.append(earlier.record)
         elif outputs := [vars(output) for output in snapshot.outputs.within(section)]:
             # A fit, a tag or a set of labels is alone in its section, and not worth a file.
             own = (
@@ -122,7 +139,7 @@ def _store(storage: Storage, suffix: str, data: bytes) -> dict[str, str]:
 
 
 def _compact(storage: Storage, files: TableFiles) -> TableFiles:
-    worn = [n for n, pack in enumerate(files.packs) if len(pack.dropped) > MOST_DROPPED_FILES]
+    worn = [n for n, pack in enumerate(files.packs) if pack.dropped]
     if len(files.loose) < FEWEST_TO_PACK and not worn:
         return files
     rows = 0
@@ -165,7 +182,7 @@ def _packs_to_keep(packs: tuple[Pack, ...], new_rows: int) -> tuple[Pack, ...]:
 def _pack(storage: Storage, query: str) -> Pack:
     with connect() as connection, tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "pack.parquet")
-        connection.sql(query).write_parquet(str(path), compression="zstd")
+        connection.sql(query).write_parquet(str(path), compression="zstd", row_group_size=ROW_GROUP)
         [(rows,)] = connection.execute(
             "SELECT count(*) FROM read_parquet(?)", [str(path)]
         ).fetchall()

@@ -9,11 +9,11 @@ is older than any writer. The oldest kept version is committed before anything i
 import re
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from spikelake.catalog import checkpoints
-from spikelake.catalog.entries import LOG, read_entry, versions_in
+from spikelake.catalog.entries import LOG, read_entry
 from spikelake.catalog.log import RETENTION, Catalog
 from spikelake.catalog.snapshot import Draft, Output, Snapshot
 from spikelake.catalog.storage import Storage
@@ -29,15 +29,20 @@ LONGEST_READER = DAY
 OUR_NAMES = re.compile(
     r"(\w+/)+(\d+\.json\.)?[0-9a-f]{32}\.(parquet|json|probe|staged|zarr/.+)(#\d+)?"
 )
+Sizes = dict[str, int]
 
 
-@dataclass(frozen=True)
-class Plan:
-    """The versions to keep, and the size of each file to delete, by the reason for it."""
+class Plan(NamedTuple):
+    """Keep every version from `oldest`, and the earlier ones that are `tagged`."""
 
     oldest: int
     tagged: list[int]
-    files: dict[str, dict[str, int]]
+    expired: Sizes
+
+    @property
+    def firsts(self) -> list[int]:
+        """The kept versions that follow one that is not kept."""
+        return [*self.tagged, self.oldest]
 
 
 def collect(catalog: Catalog, *, keep_days: float, apply: bool) -> Report:
@@ -45,74 +50,74 @@ def collect(catalog: Catalog, *, keep_days: float, apply: bool) -> Report:
     if not keep_days >= 0:
         raise InputError("--keep-days must be 0 or more.")
     storage, snapshot = catalog.storage, catalog.snapshot()
-    history = _History(storage, snapshot, time.time() - keep_days * DAY)
-    tagged = _tagged(snapshot)
+    history = _History(catalog, snapshot, time.time() - keep_days * DAY)
 
-    def change(draft: Draft) -> tuple[int, list[int], Snapshot]:
+    def change(draft: Draft) -> Plan:
         # Another `gc`, a tag or a restore may have come since the history was read.
-        earlier = draft.get(RETENTION)
-        oldest = max(history.oldest, earlier.info["oldest"] if earlier else 0)
-        info = {"oldest": oldest, "tagged": [v for v in _tagged(draft) if v < oldest]}
-        if history.expired(catalog, draft.base, oldest, _tagged(draft)):
+        plan = history.plan(draft.base)
+        if plan.expired:
+            info = {"oldest": plan.oldest, "tagged": plan.tagged}
             draft.put(Output(RETENTION, hash_values(info), info=info))
-        return oldest, _tagged(draft), draft.base
+        return plan
 
-    oldest = history.oldest
     if apply:
-        oldest, tagged, snapshot = catalog.commit("gc", {"keep_days": keep_days}, change)
-    plan = Plan(
-        oldest,
-        tagged,
-        {
-            "of versions that are not kept": history.expired(catalog, snapshot, oldest, tagged),
-            "left by interrupted writers": history.abandoned(),
-            "of earlier checkpoints": _old_checkpoints(storage, oldest, tagged),
-        },
-    )
+        plan = catalog.commit("gc", {"keep_days": keep_days}, change)
+        _renew_checkpoints(catalog, plan)
+    else:
+        plan = history.plan(snapshot)
+    files = {
+        "of versions that are not kept": plan.expired,
+        "left by interrupted writers": history.abandoned(),
+        "of earlier checkpoints": _old_checkpoints(storage, plan.firsts),
+    }
+    report = _describe(plan, files, apply)
     if apply:
-        for files in plan.files.values():
-            storage.delete(list(files))
-    return _describe(plan, apply)
-
-
-def _tagged(snapshot: Snapshot) -> list[int]:
-    return sorted({tag.info["version"] for tag in snapshot.find("tag")})
+        for sizes in files.values():
+            storage.delete(list(sizes))
+        if any(v < plan.oldest and v not in plan.tagged for v in checkpoints.stored(storage)):
+            report.notes.append(
+                "Readers may still be using an index that has rows of versions that are not kept. "
+                "A `gc` from this time tomorrow deletes it."
+            )
+    return report
 
 
 class _History:
     """What is on storage, and which of it the log has ever named."""
 
-    def __init__(self, storage: Storage, latest: Snapshot, keep_since: float) -> None:
-        self.stored = {**_ours(storage, "tables"), **_ours(storage, "arrays")}
+    def __init__(self, catalog: Catalog, latest: Snapshot, keep_since: float) -> None:
+        self._catalog, storage = catalog, catalog.storage
+        self._stored = {**_ours(storage, "tables"), **_ours(storage, "arrays")}
         self._staged = {**_ours(storage, LOG), **_ours(storage, checkpoints.CHECKPOINTS)}
         self._added: dict[int, set[str]] = {}
-        self._storage, self.oldest = storage, 0
+        self._oldest = 0
         for version in range(1, latest.version + 1):
             created = datetime.fromisoformat(self._read(version)).replace(tzinfo=UTC)
             if created.timestamp() <= keep_since:
-                self.oldest = version  # It was the newest at that time, so it is kept too.
+                self._oldest = version  # It was the newest at that time, so it is kept too.
 
     def _read(self, version: int) -> str:
-        entry = read_entry(self._storage, version)
+        entry = read_entry(self._catalog.storage, version)
         self._added[version] = _files(map(Output.from_json, entry["add"]))
         return entry["created_at"]
 
-    def expired(
-        self, catalog: Catalog, latest: Snapshot, oldest: int, tagged: list[int]
-    ) -> dict[str, int]:
+    def plan(self, latest: Snapshot) -> Plan:
         for version in range(len(self._added) + 1, latest.version + 1):
             self._read(version)
-        needed = set().union(*(files for version, files in self._added.items() if version > oldest))
-        for version in {oldest, *tagged}:
-            needed |= _files(catalog.version(version).outputs.values())
-        published = set().union(*self._added.values())
-        return {
-            p: size for p, (size, _) in self.stored.items() if p in published and p not in needed
-        }
+        earlier = latest.get(RETENTION)
+        oldest = max(self._oldest, earlier.info["oldest"] if earlier else 0)
+        tagged = sorted(v for v in {t.info["version"] for t in latest.find("tag")} if v < oldest)
+        spent = set().union(*(files for v, files in self._added.items() if v <= oldest))
+        spent.difference_update(*(files for v, files in self._added.items() if v > oldest))
+        for version in (*tagged, oldest):
+            spent -= _files(self._catalog.version(version).outputs.values())
+        return Plan(
+            oldest, tagged, {p: size for p, (size, _) in self._stored.items() if p in spent}
+        )
 
-    def abandoned(self) -> dict[str, int]:
+    def abandoned(self) -> Sizes:
         published, cutoff = set().union(*self._added.values()), time.time() - LONGEST_WRITER
-        found = self.stored | self._staged
+        found = self._stored | self._staged
         return {
             p: size for p, (size, when) in found.items() if p not in published and when < cutoff
         }
@@ -126,18 +131,23 @@ def _files(outputs: Iterable[Output]) -> set[str]:
     return {path for output in outputs for path in output.files}
 
 
-def _old_checkpoints(storage: Storage, oldest: int, tagged: list[int]) -> dict[str, int]:
-    """Keep the recent checkpoints, and those from which the oldest and tagged versions open."""
+def _renew_checkpoints(catalog: Catalog, plan: Plan) -> None:
+    """Let no kept version open from the checkpoint of another, which has that one's rows."""
+    stored = checkpoints.stored(catalog.storage)
+    for version in plan.firsts:
+        if 0 < checkpoints.start_of(version, stored) < version:
+            catalog.checkpoint(catalog.version(version))
+
+
+def _old_checkpoints(storage: Storage, kept: list[int]) -> Sizes:
+    """Keep the recent checkpoints, and those from which a reader may have opened these versions."""
     index, headers = _ours(storage, checkpoints.INDEX), storage.walk(checkpoints.CHECKPOINTS)
-    paths = {
-        v: checkpoints.checkpoint_path(v) for v in versions_in(storage, checkpoints.CHECKPOINTS)
-    }
+    paths = {v: checkpoints.checkpoint_path(v) for v in checkpoints.stored(storage)}
     settled = time.time() - LONGEST_READER
     old = [v for v, path in paths.items() if path in headers and headers[path][1] < settled]
-    starts = {max((v for v in paths if v <= version), default=0) for version in (oldest, *tagged)}
-    spent = [version for version in old[:-1] if version not in starts]
+    spent = set(old[:-1]) - {checkpoints.start_of(version, old) for version in kept}
     needed: set[str] = set()
-    for version in set(paths) - set(spent):
+    for version in set(paths) - spent:
         try:
             needed |= set(checkpoints.files_of(storage, version))
         except DamagedFileError:
@@ -148,18 +158,15 @@ def _old_checkpoints(storage: Storage, oldest: int, tagged: list[int]) -> dict[s
     }
 
 
-def _describe(plan: Plan, applied: bool) -> Report:
-    older = [version for version in plan.tagged if version < plan.oldest]
+def _describe(plan: Plan, files: dict[str, Sizes], applied: bool) -> Report:
     kept = f"every version from {plan.oldest}" if plan.oldest > 1 else "every version"
-    lines = [f"keeping {kept}" + (f", and the tagged {some(older, 10)}" if older else "")]
-    for reason, files in plan.files.items():
-        if files:
-            size = spelled_size(sum(files.values()))
-            lines.append(
-                f"{'deleted' if applied else 'would delete'} {counted(len(files), 'file')} {reason} ({size})"
-            )
-    if len(lines) == 1:
-        lines.append("nothing to delete")
-    elif not applied:
+    tagged = f", and the tagged {some(plan.tagged, 10)}" if plan.tagged else ""
+    verb = "deleted" if applied else "would delete"
+    lines = [
+        f"{verb} {counted(len(sizes), 'file')} {reason} ({spelled_size(sum(sizes.values()))})"
+        for reason, sizes in files.items()
+        if sizes
+    ]
+    if lines and not applied:
         lines.append("This is the plan, and nothing has changed. Add --apply to carry it out.")
-    return Report(lines)
+    return Report([f"keeping {kept}{tagged}", *(lines or ["nothing to delete"])])

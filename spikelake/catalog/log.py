@@ -61,7 +61,7 @@ class Catalog:
 
     def snapshot(self, at: int | str | None = None) -> Snapshot:
         """Return the lake as it is now, or as it was at a version or tag."""
-        stored = versions_in(self.storage, checkpoints.CHECKPOINTS)
+        stored = checkpoints.stored(self.storage)
         start = self._latest
         if start.checkpoint != max(stored, default=0):
             start = self._checkpoint(stored)
@@ -78,11 +78,12 @@ class Catalog:
                 "with `spikelake ingest` or `spikelake demo`."
             )
         latest = self._latest = self._advance(start, max(listed, default=0))
-        return latest if at is None else self.version(resolve(latest, at))
+        version = latest.version if at is None else resolve(latest, at)
+        return latest if version == latest.version else self.version(version)
 
     def version(self, version: int) -> Snapshot:
         """Return a version's outputs, whether or not `gc` has kept their files."""
-        stored = versions_in(self.storage, checkpoints.CHECKPOINTS)
+        stored = checkpoints.stored(self.storage)
         return self._advance(self._checkpoint([n for n in stored if n <= version]), version)
 
     def commit(

@@ -49,9 +49,8 @@ def verify(catalog: Catalog, at: int | str | None = None) -> tuple[Report, list[
 
 def _index_faults(storage: Storage, versions: list[int]) -> list[str]:
     """Check the checkpoints from which these versions open."""
-    stored, faults = versions_in(storage, checkpoints.CHECKPOINTS), []
-    starts = {max((n for n in stored if n <= version), default=0) for version in versions}
-    for start in sorted(starts - {0}):
+    stored, faults = checkpoints.stored(storage), []
+    for start in sorted({checkpoints.start_of(version, stored) for version in versions} - {0}):
         try:
             faults += _faults(storage, checkpoints.files_of(storage, start))
         except DamagedFileError as error:
@@ -60,7 +59,7 @@ def _index_faults(storage: Storage, versions: list[int]) -> list[str]:
 
 
 def clear_checkpoints(catalog: Catalog) -> None:
-    stored = versions_in(catalog.storage, checkpoints.CHECKPOINTS)
+    stored = checkpoints.stored(catalog.storage)
     catalog.storage.delete([checkpoints.checkpoint_path(version) for version in stored])
 
 

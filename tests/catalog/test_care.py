@@ -5,12 +5,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import spikelake
 from spikelake import Session, SpikelakeError
 from spikelake.catalog import checkpoints, collection
-from tests.support import planted_session, rows, value
+from tests.support import label_with_truth, planted_session, rows, value
 
 FIXTURE = Path(__file__).with_name("format_1")
 
@@ -29,17 +30,18 @@ def flip_a_byte(path):
     path.write_bytes(data)
 
 
-def test_many_commits_are_compacted_without_changing_any_version(lake):
-    for number in range(70):
+def test_many_commits_are_compacted_without_changing_any_version(lake, monkeypatch):
+    monkeypatch.setattr(checkpoints, "EVERY", 8)
+    for number in range(20):
         lake.add(
             Session("s", [[0.0, 1 + number]]), replace="local/s-5" if number % 9 == 8 else None
         )
     newest = spikelake.open(lake.path)
-    assert len(newest._snapshot().tables["units"].loose) < checkpoints.EVERY
+    assert len(newest.database().snapshot.tables["units"].loose) < checkpoints.EVERY
     expected = {
-        at: rows(spikelake.open(lake.path, at=at), "FROM units ORDER BY 1") for at in (31, 40, 70)
+        at: rows(spikelake.open(lake.path, at=at), "FROM units ORDER BY 1") for at in (7, 10, 20)
     }
-    assert rows(newest, "SELECT version FROM runs ORDER BY 1") == [(n,) for n in range(1, 71)]
+    assert rows(newest, "SELECT version FROM runs ORDER BY 1") == [(n,) for n in range(1, 21)]
     shutil.rmtree(Path(lake.path, "_checkpoints"))
     assert {
         at: rows(spikelake.open(lake.path, at=at), "FROM units ORDER BY 1") for at in expected
@@ -153,14 +155,47 @@ def test_gc_keeps_the_checkpoints_that_are_still_used(lake, monkeypatch):
         lake.add([Session(f"s{seed}-{n}", [[seed, n + 9]]) for n in range(4)])
         lake.compact()
     lake.tag("old", at=1)
+    lake.compact()
     monkeypatch.setattr(collection, "LONGEST_READER", -1)
     lake.gc(keep_days=0, apply=True)
-    assert sorted(int(path.stem) for path in Path(lake.path, "_checkpoints").iterdir()) == [1, 4]
+    assert sorted(int(path.stem) for path in Path(lake.path, "_checkpoints").iterdir()) == [1, 5]
     counts = [
         value(spikelake.open(lake.path, at=at), "SELECT count(*) FROM units")
         for at in ("old", None)
     ]
     assert counts == [4, 16]
+
+
+def test_remove_and_gc_leave_no_row_of_a_session_in_any_table_or_index(lake, monkeypatch):
+    def holders():
+        paths = Path(lake.path).rglob("*.parquet")
+        tables = {path: pd.read_parquet(path) for path in paths}
+        # The history of commands, like the log, keeps the name.
+        return {p for p, t in tables.items() if "step" not in t and "local/day1/" in t.to_csv()}
+
+    lake.add([planted_session(seed) for seed in range(12)])
+    lake.compute("spike_stats")
+    label_with_truth(lake)
+    given = lake.version
+    lake.compact()
+    lake.remove("local/day1")
+    assert rows(lake, "SELECT count(*) FROM labels_set_aside") == [(0,)]
+    lake.tag("without")
+    lake.remove("local/day2")
+    assert {path.parent.name for path in holders()} >= {"_index", "units", "label_records"}
+
+    assert "tomorrow" in lake.gc(keep_days=0, apply=True).notes[0]
+    monkeypatch.setattr(collection, "LONGEST_READER", -1)
+    assert not lake.gc(apply=True).notes
+    assert not holders()
+    for at, sessions in (("without", 11), (None, 10)):
+        then = spikelake.open(lake.path, at=at)
+        assert (
+            value(then, "SELECT count(*) FROM labels JOIN spike_stats USING (unit_id)")
+            == 8 * sessions
+        )
+        then.verify()
+    assert lake.why("local/day0/0", "labels")["version"].max() == given
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no umask")

@@ -109,7 +109,6 @@ def failing(monkeypatch, number, *, after_effect):
 def test_the_lake_agrees_with_its_model_whatever_fails(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(checkpoints, "EVERY", 5)
     monkeypatch.setattr(checkpoints, "FEWEST_TO_PACK", 1)
-    monkeypatch.setattr(checkpoints, "MOST_DROPPED_FILES", 2)
     rng, model, path = random.Random(seed), Model(), tmp_path / "lake"
     spikelake.open(path).ingest()
     history, faults = {0: model}, 0
