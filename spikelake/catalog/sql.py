@@ -1,11 +1,14 @@
 """DuckDB over one snapshot. There is no database file, so a reader never blocks a writer."""
 
+import copy
 import glob
 import re
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
@@ -26,14 +29,16 @@ Documenter = Callable[[str], Mapping[str, Column]]
 
 
 def connect() -> duckdb.DuckDBPyConnection:
-    """Open a DuckDB that downloads no extension and spills nothing into the current folder."""
-    return duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "python_enable_replacements": False,
-            "temp_directory": f"{tempfile.gettempdir()}/spikelake-{unique_name()}",
-        }
-    )
+    """Open a DuckDB that downloads nothing, prints nothing and spills nothing into this folder."""
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "python_enable_replacements": False,
+        "parquet_metadata_cache": True,
+        "temp_directory": f"{tempfile.gettempdir()}/spikelake-{unique_name()}",
+    }
+    connection = duckdb.connect(config=config)
+    connection.execute("SET enable_progress_bar = false")
+    return connection
 
 
 def connect_without_files() -> duckdb.DuckDBPyConnection:
@@ -50,11 +55,22 @@ class Database:
     def __init__(
         self, storage: Storage, snapshot: Snapshot, document: Documenter | None = None
     ) -> None:
-        self._storage, self._snapshot, self._document = storage, snapshot, document
-        self.connection = connect()
+        self.storage, self.snapshot, self._document = storage, snapshot, document
         self._waiting = definitions(storage, snapshot)
         self._defined: list[str] = []
+        self._defining = threading.RLock()
         self.names = sorted(name for name in self._waiting if not name.startswith("_"))
+
+    @cached_property
+    def connection(self) -> duckdb.DuckDBPyConnection:
+        return connect()
+
+    def cursor(self) -> "Database":
+        """Return a twin for another thread. The two share their views, and query side by side."""
+        twin = copy.copy(self)
+        with self._defining:
+            twin.connection = self.connection.cursor()
+        return twin
 
     def with_all_views(self) -> duckdb.DuckDBPyConnection:
         self._define(" ".join(self.names))
@@ -69,14 +85,14 @@ class Database:
         self._define_for(query)
         self._waiting.clear()
         stored = (
-            self._snapshot.tables.get(RUNS if name == "runs" else name) for name in self._defined
+            self.snapshot.tables.get(RUNS if name == "runs" else name) for name in self._defined
         )
         paths = [
             p
             for files in filter(None, stored)
             for p in (*files.loose, *(k.path for k in files.packs))
         ]
-        local = self._storage.local_files(paths)
+        local = self.storage.local_files(paths)
         allowed = ", ".join(map(literal, {*local, *map(glob.escape, local)}))
         self.connection.execute(f"""
             SET allowed_paths = [{allowed}]; SET temp_directory = ''; SET http_proxy = '';
@@ -111,12 +127,12 @@ class Database:
         with self.query(text) as result:
             return [] if result is None else result.fetchall()
 
-    def units(self, where: str | None, columns: str) -> "pd.DataFrame":
-        """Return columns of the units that meet a condition, in order of their ids."""
+    def units(self, where: str | None, columns: str, *, among: str = "true") -> "pd.DataFrame":
+        """Return columns of the units that meet a user's condition and ours, in order of their ids."""
         if where:
             check_condition(where)
         try:
-            return self.frame(f"{units_where(where, columns)} ORDER BY unit_id")
+            return self.frame(f"{units_where(where, columns)} AND ({among}) ORDER BY unit_id")
         except InputError as error:
             raise _bad_condition(where, error) from None
 
@@ -136,19 +152,26 @@ class Database:
             ORDER BY position"""
 
     def _define_for(self, query: str) -> None:
-        self._define(" ".join(self.names) if INTROSPECTION.search(query) else query)
+        with self._defining:
+            self._define(" ".join(self.names) if INTROSPECTION.search(query) else query)
 
     def _define(self, text: str) -> None:
         for word in re.findall(r"\w+", text.lower()):
             if write := self._waiting.pop(word, None):
-                definition = write()
-                self._defined.append(word)
-                self._define(LITERAL.sub("", definition))  # A word in a path is no dependency.
-                if f"_read_{word}(" in definition:
-                    from spikelake.catalog.array_views import define_reader
+                try:
+                    self._create(word, write())
+                except BaseException:
+                    self._waiting[word] = write  # The file may be there for the next query.
+                    raise
 
-                    define_reader(self.connection, self._storage, self._snapshot, word)
-                self.connection.execute(f'CREATE VIEW "{word}" AS {definition}')
+    def _create(self, name: str, definition: str) -> None:
+        self._define(LITERAL.sub("", definition))  # A word in a path is no dependency.
+        if f"_read_{name}(" in definition:
+            from spikelake.catalog.array_views import define_reader
+
+            define_reader(self.connection, self.storage, self.snapshot, name)
+        self.connection.execute(f'CREATE VIEW "{name}" AS {definition}')
+        self._defined.append(name)
 
 
 def without_ending(text: str) -> str:

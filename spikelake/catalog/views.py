@@ -11,14 +11,6 @@ from spikelake.catalog.snapshot import Pack, Snapshot, TableFiles
 from spikelake.catalog.storage import Storage
 
 RUNS, AXES = "_runs", "_axes_"
-LATEST_LABELS = """
-    SELECT given.unit_id, scheme, label, evidence, origin, author,
-           coalesce(given.spike_hash = units.spike_hash, false) AS holds
-    FROM label_records AS given LEFT JOIN units ON given.unit_id = units.unit_id
-    QUALIFY row_number() OVER (
-        PARTITION BY given.unit_id, scheme ORDER BY holds DESC, precedence DESC
-    ) = 1
-"""
 
 
 def literal(text: str | None) -> str:
@@ -69,11 +61,11 @@ def definitions(storage: Storage, snapshot: Snapshot) -> dict[str, Callable[[], 
         **{name: partial(_empty, table) for name, table in TABLES.items()},
         **{name: partial(_stored, storage, name, files) for name, files in snapshot.tables.items()},
         **{name: partial(_array, name) for name in array_names(snapshot)},
-        "labels": lambda: f"SELECT * EXCLUDE (holds) FROM ({LATEST_LABELS}) WHERE holds",
+        "labels": lambda: f"SELECT * EXCLUDE (holds) FROM ({latest_labels()}) WHERE holds",
         "labels_set_aside": lambda: (
-            f"SELECT * EXCLUDE (holds) FROM ({LATEST_LABELS}) WHERE NOT holds"
+            f"SELECT * EXCLUDE (holds) FROM ({latest_labels()}) WHERE NOT holds"
         ),
-        "cell_types": partial(_cell_types, snapshot),
+        "cell_types": partial(cell_types, snapshot),
         "serving_models": lambda: text_rows(["scheme", "model", "scope"], serving(snapshot)),
         "skipped_features": partial(_skipped, snapshot),
         "runs": lambda: runs_query(
@@ -144,7 +136,39 @@ def _array(name: str) -> str:
         )"""
 
 
-def _cell_types(snapshot: Snapshot) -> str:
+def latest_labels(among: str = "true") -> str:
+    """Return the query for each unit's winning label in a scheme, and whether it still `holds`.
+
+    `among` is a condition on `unit_id`. DuckDB would not take it down to each table by itself.
+    """
+    return f"""
+        SELECT unit_id, scheme, label, evidence, origin, author,
+               coalesce(given.spike_hash = own.spike_hash, false) AS holds
+        FROM (FROM label_records WHERE {among}) AS given
+        LEFT JOIN (FROM units WHERE {among}) AS own USING (unit_id)
+        QUALIFY row_number() OVER (PARTITION BY unit_id, scheme ORDER BY holds DESC, precedence DESC) = 1
+    """
+
+
+def cell_types(snapshot: Snapshot, among: str = "true") -> str:
+    """Return the query behind `cell_types`, for the units whose `unit_id` meets a condition."""
+    return f"""
+        WITH known AS MATERIALIZED (
+            SELECT unit_id, scheme, label, evidence FROM ({latest_labels(among)}) WHERE holds
+        )
+        SELECT *, NULL::VARCHAR AS model, NULL::DOUBLE AS probability,
+               NULL::DOUBLE AS balanced_accuracy, NULL::DOUBLE AS chance
+        FROM known
+        UNION ALL
+        SELECT unit_id, scheme, label, 'prediction', model, probability, balanced_accuracy, chance
+        FROM predictions ANTI JOIN known USING (unit_id, scheme)
+        LEFT JOIN (SELECT model, balanced_accuracy, chance FROM models) USING (model)
+        WHERE {among} AND {is_served(snapshot)}
+    """
+
+
+def is_served(snapshot: Snapshot) -> str:
+    """Return the condition that a prediction is of a serving model, and inside its scope."""
     served = []
     for choice, (_, model, scope) in zip(snapshot.find("serving"), serving(snapshot), strict=True):
         within = f"unit_id IN ({units_where(scope)})"
@@ -153,14 +177,7 @@ def _cell_types(snapshot: Snapshot) -> str:
             datasets = f"SELECT replace(dataset, '/', '_') FROM sessions WHERE {scope}"
             within = f"split_part(unit_id, '/', 1) IN ({datasets})"
         served.append(f"(model = {literal(model)} AND {within})")
-    return f"""
-        WITH known AS MATERIALIZED (SELECT unit_id, scheme, label, evidence FROM labels)
-        SELECT *, NULL::VARCHAR AS model, NULL::DOUBLE AS probability FROM known
-        UNION ALL
-        SELECT unit_id, scheme, label, 'prediction', model, probability
-        FROM predictions ANTI JOIN known USING (unit_id, scheme)
-        WHERE {" OR ".join(served) or "false"}
-    """
+    return f"({' OR '.join(served) or 'false'})"
 
 
 def _skipped(snapshot: Snapshot) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from spikelake.catalog.snapshot import Output, Snapshot
 from spikelake.catalog.sql import Database
+from spikelake.catalog.views import latest_labels
 from spikelake.errors import counted, some
 from spikelake.featurestore.compute import Request, default_features, request, stored_requests
 from spikelake.models.jobs import find_job
@@ -19,18 +20,19 @@ class Status(NamedTuple):
     detail: str
 
 
-def status(database: Database, snapshot: Snapshot) -> list[Status]:
+def status(database: Database) -> list[Status]:
+    snapshot = database.snapshot
     return [
-        *_datasets(database, snapshot),
+        *datasets(database),
         *_labels(database),
-        *_features(snapshot),
-        *_models(database, snapshot),
+        *features(snapshot),
+        *(model(database, fit) for fit in snapshot.find("fit")),
     ]
 
 
-def _datasets(database: Database, snapshot: Snapshot) -> Iterator[Status]:
+def datasets(database: Database) -> Iterator[Status]:
     changed = defaultdict(list)
-    for session in snapshot.find("session"):
+    for session in database.snapshot.find("session"):
         if has_changed(session.info.get("sources", {})):
             changed[session.info["dataset"]].append(session.slot.session_id)
     for dataset, modality, sessions, units in database.rows(
@@ -43,28 +45,27 @@ def _datasets(database: Database, snapshot: Snapshot) -> Iterator[Status]:
 
 
 def _labels(database: Database) -> Iterator[Status]:
-    held, aside = (
-        Counter(dict(database.rows(f"SELECT scheme, count(*) FROM {view} GROUP BY ALL")))
-        for view in ("labels", "labels_set_aside")
+    for scheme, held, aside in database.rows(f"""
+        SELECT scheme, count(*) FILTER (holds), count(*) FILTER (NOT holds)
+        FROM ({latest_labels()}) GROUP BY scheme ORDER BY scheme"""):
+        rest = f", {aside:,} set aside because their spikes changed or left" if aside else ""
+        yield Status("labels", scheme, False, counted(held, "unit") + rest)
+
+
+def features(snapshot: Snapshot) -> Iterator[Status]:
+    requests = {name: request(name) for name in default_features()} | stored_requests(snapshot)
+    return (feature(snapshot, wanted) for wanted in requests.values())
+
+
+def feature(snapshot: Snapshot, wanted: Request) -> Status:
+    made = {output.slot.session_id: output for output in snapshot.find("feature", wanted.name)}
+    reasons = Counter(
+        _reason(own, wanted)
+        for session in snapshot.find("session")
+        if not (own := made.get(session.slot.session_id)) or own.key != wanted.key(session)
     )
-    for scheme in sorted({*held, *aside}):
-        rest = (
-            f", {aside[scheme]:,} set aside because their spikes changed or left"
-            if aside[scheme]
-            else ""
-        )
-        yield Status("labels", scheme, False, counted(held[scheme], "unit") + rest)
-
-
-def _features(snapshot: Snapshot) -> Iterator[Status]:
-    sessions, stored = list(snapshot.find("session")), stored_requests(snapshot)
-    for name, wanted in ({name: request(name) for name in default_features()} | stored).items():
-        due = [session for session in sessions if wanted.is_stale(snapshot, session)]
-        reasons = Counter(_reason(snapshot.get(wanted.slot(session)), wanted) for session in due)
-        detail = "; ".join(
-            f"{counted(n, 'session')} to compute: {why}" for why, n in reasons.items()
-        )
-        yield Status("feature", name, bool(due), detail or "up to date")
+    detail = "; ".join(f"{counted(n, 'session')} to compute: {why}" for why, n in reasons.items())
+    return Status("feature", wanted.name, bool(reasons), detail or "up to date")
 
 
 def _reason(stored: Output | None, wanted: Request) -> str:
@@ -77,8 +78,6 @@ def _reason(stored: Output | None, wanted: Request) -> str:
     )
 
 
-def _models(database: Database, snapshot: Snapshot) -> Iterator[Status]:
-    for fit in snapshot.find("fit"):
-        yield Status(
-            "model", fit.slot.name, *find_job(fit.info["step"]).describe(database, snapshot, fit)
-        )
+def model(database: Database, fit: Output) -> Status:
+    job = find_job(fit.info["step"])
+    return Status("model", fit.slot.name, *job.describe(database, fit))

@@ -7,7 +7,7 @@ from pathlib import Path
 from spikelake.lake import Lake, PathLike
 from spikelake.report import Report, progress
 from spikelake.sources.exports.files import staged
-from spikelake.web.edition import Editions
+from spikelake.web.edition import Edition
 from spikelake.web.pages import model as model_page
 from spikelake.web.pages import overview
 from spikelake.web.rendering import render
@@ -15,7 +15,7 @@ from spikelake.web.rendering import render
 
 def write_report(lake: Lake, model: str | None = None, output: PathLike = "report.html") -> Report:
     """Describe one fitted model, or else the lake and all of its models."""
-    edition = Editions(lake).current()
+    edition = Edition(lake.database())
     names = [model] if model else sorted(fit.slot.name for fit in edition.snapshot.find("fit"))
     with staged(Path(output), overwrite=True) as path:
         sections = []

@@ -33,7 +33,6 @@ class SqlRequest(BaseModel, extra="forbid"):
 
 def create_site(lake: Lake, access: Access, limits: Limits) -> FastAPI:
     editions, queries = Editions(lake), Queries(lake.path, limits)
-    editions.current()  # A lake that is not there is an error now, not on the first page.
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

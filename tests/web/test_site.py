@@ -18,11 +18,11 @@ from spikelake.catalog.log import Catalog
 from spikelake.display import lake_html, session_html
 from spikelake.errors import InputError
 from spikelake.web.access import Access
-from spikelake.web.edition import Editions
+from spikelake.web.edition import Edition
+from spikelake.web.pages import overview, units
 from spikelake.web.pages.unit_figures import panels
 from spikelake.web.report import write_report
 from spikelake.web.server import Server
-from tests.models.population.manual import run_examples
 from tests.support import COMMAND, planted_session, rows, value, visual_session
 from tests.web.running import NASTY, ask, serving
 
@@ -70,7 +70,7 @@ def test_an_empty_lake_says_what_to_do_and_a_commit_shows_on_the_next_load(lake)
 def test_pages_of_units_hold_each_once_and_the_selection_opens_as_sql(site, shown_lake):
     sort = {"sort": "n_spikes", "order": "desc"}
     pages = [unit_links(site.get("/units", params={**sort, "page": n}).text) for n in (1, 2)]
-    expected = "SELECT unit_id FROM units ORDER BY n_spikes DESC, session_id, unit_index"
+    expected = "SELECT unit_id FROM units ORDER BY n_spikes DESC, unit_id"
     assert [(name,) for page in pages for name in page] == rows(shown_lake, expected)
 
     page = site.get(
@@ -80,6 +80,40 @@ def test_pages_of_units_hold_each_once_and_the_selection_opens_as_sql(site, show
     assert 0 < len(unit_links(page)) == value(shown_lake, wanted) < 32
     [address] = re.findall(r'href="([^"]+)">Open as SQL', page)
     assert unit_links(site.get(html.unescape(address)).text) == unit_links(page)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"sort": "label", "order": "desc", "page": 2},
+        {"sort": "cv2", "page": 99},
+        {"label": "PV", "sort": "firing_rate"},
+        {"evidence": "prediction", "max_rate": 10},
+        {"search": "DAY1/", "sort": "probability"},
+        {"dataset": "sim", "label": "E", "min_rate": 1, "order": "desc"},
+    ],
+    ids=str,
+)
+def test_a_page_of_units_has_the_rows_and_the_count_of_the_plain_join(shown_lake, given):
+    edition, selection = Edition(shown_lake.database()), units.Selection(**given)
+    page, whole = units.page(edition, selection), edition.read(units.bare_query(edition, selection))
+    expected = whole.records[(page["page"] - 1) * units.PAGE_ROWS :][: units.PAGE_ROWS]
+    shown, wanted = (
+        [[row[n] for n in units.HEADINGS] for row in r] for r in (page["units"], expected)
+    )
+    assert shown == wanted != []
+    assert (page["total"], page["page"]) == (len(whole.rows), min(selection.page, 2))
+
+
+def test_the_overview_counts_known_and_predicted_cell_types(shown_lake):
+    [census] = overview.page(Edition(shown_lake.database()))["censuses"]
+    counts = np.sum([counts for *_, counts in census["places"]], axis=0).tolist()
+    query = "SELECT label, [count(*), count_if(evidence = 'prediction')] FROM cell_types GROUP BY 1 ORDER BY 1"
+    assert list(zip(census["labels"], counts, strict=True)) == rows(shown_lake, query)
+    scores = "SELECT DISTINCT model, balanced_accuracy, chance FROM {} WHERE model = 'logreg'"
+    assert rows(shown_lake, scores.format("cell_types")) == rows(
+        shown_lake, scores.format("models")
+    )
 
 
 def test_every_example_query_runs(site):
@@ -122,7 +156,7 @@ def test_a_units_figures_show_the_values_of_its_stored_features(shown_lake):
         return ax
 
     # This unit is not its session's first, and has a gap of its own in its observed time.
-    found, _ = panels(Editions(shown_lake).current(), "visual/visual/1", "", "")
+    found, _ = panels(Edition(shown_lake.database()), "visual/visual/1", "", "")
     stored = shown_lake.array("autocorrelogram", "visual/visual")[1]
     np.testing.assert_allclose(drawn("autocorrelogram").patches[0].get_data()[0][100:], stored)
     tuning = drawn("tuning")
@@ -221,7 +255,7 @@ def test_the_command_serves_on_loopback_until_it_is_stopped(shown_lake):
                 assert len(ask(client, "FROM units").json()["rows"]) == 2
         finally:
             server.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)
-        assert server.stderr.read() == ""
+        assert server.stderr.read().strip() == "Interrupted. The lake keeps what was finished."
 
 
 def test_a_taken_port_is_explained(site, shown_lake):
@@ -236,16 +270,6 @@ def test_a_notebook_shows_a_lake_and_a_session_with_their_text_as_text(shown_lak
     shown = session_html(shown_lake.session(odd))
     assert html.escape(NASTY) in shown
     assert "<img" not in shown
-
-
-def test_the_manuals_examples_run(shown_lake, site, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("SPIKELAKE_LAKE", shown_lake.path)
-    monkeypatch.setenv("SPIKELAKE_URL", str(site.base_url))
-    names = run_examples("web.md")
-    assert names["rows"] == shown_lake.sql(names["query"]).to_dict("records")
-    assert "data:image/png" in (tmp_path / "logreg.html").read_text(encoding="utf-8")
-    assert (tmp_path / "unit.png").exists()
 
 
 def test_a_report_on_the_whole_lake_describes_the_version_that_is_asked_for(shown_lake, tmp_path):

@@ -98,6 +98,8 @@ VIEWS = {
         f"""{LABEL}
         model        VARCHAR  The model that predicted it; NULL for a known label
         probability  DOUBLE   That model's probability for it
+        balanced_accuracy  DOUBLE  That model's score on held-out units
+        chance       DOUBLE   The score of guessing
         """,
     ),
     "serving_models": Table(

@@ -5,7 +5,7 @@ from typing import Any
 from spikelake.catalog.schema import TABLES, VIEWS
 from spikelake.catalog.views import array_names, quoted
 from spikelake.flows.contents import column_meanings
-from spikelake.web.edition import Edition, lasting
+from spikelake.web.edition import Edition, kept
 
 ROWS_SHOWN, VERSIONS_OFFERED = 500, 200
 # The table that each example needs, its title and its text.
@@ -45,7 +45,7 @@ WHERE peak_rate > 2 ORDER BY g_osi DESC LIMIT 20""",
 ]
 
 
-@lasting
+@kept
 def page(edition: Edition) -> dict[str, Any]:
     stored = {name for name, files in edition.snapshot.tables.items() if files.n_files}
     filled = stored | set(VIEWS) | array_names(edition.snapshot) | {"units", "sessions"}

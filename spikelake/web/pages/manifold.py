@@ -9,7 +9,7 @@ from spikelake.catalog.views import literal, quoted
 from spikelake.errors import NotFoundError
 from spikelake.flows.contents import column_meanings
 from spikelake.plots.manifold import coloured
-from spikelake.web.edition import Edition, lasting, recent
+from spikelake.web.edition import Edition, kept
 from spikelake.web.pages.units import schemes
 from spikelake.web.rendering import easel, png
 
@@ -29,7 +29,7 @@ class Choice(BaseModel, frozen=True):
     y: Axis = "dc1"
 
 
-@recent
+@kept
 def clickable_map(edition: Edition, choice: Choice) -> dict[str, Any] | None:
     """Return the picture, each unit's place on it in hundredths of an inch, and the choices."""
     own = f"model = {literal(choice.name)}"
@@ -41,11 +41,10 @@ def clickable_map(edition: Edition, choice: Choice) -> dict[str, Any] | None:
         raise NotFoundError("manifold", manifold, manifolds)
     if choice.colour not in colours:
         raise NotFoundError("column", choice.colour, colours)
-    with edition.database() as database:
-        units = database.frame(f"""
-            SELECT unit_id, {choice.x} AS x, {choice.y} AS y, colour FROM manifold_coordinates
-            LEFT JOIN ({colours[choice.colour]}) USING (unit_id)
-            WHERE {own} AND manifold = {literal(manifold)} ORDER BY unit_id""")
+    units = edition.cursor().frame(f"""
+        SELECT unit_id, {choice.x} AS x, {choice.y} AS y, colour FROM manifold_coordinates
+        LEFT JOIN ({colours[choice.colour]}) USING (unit_id)
+        WHERE {own} AND manifold = {literal(manifold)} ORDER BY unit_id""")
     units = units.fillna({"x": 0, "y": 0})  # A small graph has fewer than six coordinates.
     with easel():
         figure = Figure(INCHES, dpi=100, layout="constrained")
@@ -80,7 +79,7 @@ def _title(edition: Edition, colour: str) -> str:
     return f"{column} ({declared.unit})" if declared and declared.unit else column
 
 
-@lasting
+@kept
 def _colours(edition: Edition, own: str) -> dict[str, str]:
     """Return a query of `unit_id` and `colour` for each column that has one value a unit."""
     sources = {

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.snapshot import Output
+from spikelake.catalog.sql import Database
 from spikelake.catalog.views import literal
 from spikelake.errors import InputError, LakeError, NotFoundError
-from spikelake.models.jobs import FAMILIES, job_of
-from spikelake.web.edition import Edition, lasting
+from spikelake.models.jobs import job_of
+from spikelake.web.edition import Edition, kept
 from spikelake.web.pages.methods import methods
-from spikelake.web.pages.overview import models
+from spikelake.web.pages.overview import state_of
 from spikelake.web.rendering import easel, png
 
 if TYPE_CHECKING:
@@ -77,17 +78,18 @@ RIVALS = """
     ORDER BY balanced_accuracy DESC, model"""
 
 
-@lasting
+@kept
 def page(edition: Edition, name: str) -> dict[str, Any]:
     fit = edition.snapshot.fit(name)
-    family, quoted = FAMILIES[fit.info["step"]], literal(name)
-    [state] = (entry for entry in models(edition) if entry["name"] == name)
+    family, quoted = job_of(edition.snapshot, name).family, literal(name)
     sources = _sources(edition, fit, family)
     rivals = edition.read(RIVALS.format(name=quoted)).records
-    tables = {title: edition.read(q.format(name=quoted)) for title, q in TABLES[family].items()}
+    tables = {
+        title: edition.read(q.format(name=quoted)) for title, q in TABLES.get(family, {}).items()
+    }
     score = next((rival for rival in rivals if rival["model"] == name), None)
     return {
-        **state,
+        **state_of(edition, name),
         "simulated": any(source["modality"] == "simulation" for source in sources),
         "rivals": rivals,
         "tables": {title: rows for title, rows in tables.items() if rows},
@@ -98,6 +100,8 @@ def page(edition: Edition, name: str) -> dict[str, Any]:
 
 def _sources(edition: Edition, fit: Output, family: str) -> list[dict[str, Any]]:
     """Describe the data behind the results. Those of a joint fit outlast their sessions."""
+    if family not in UNITS:
+        return []
     own = f"SELECT DISTINCT unit_id FROM {UNITS[family]} WHERE model = {literal(fit.slot.name)}"
     query = f"""
         SELECT dataset, modality, count(*) AS units, count(DISTINCT session_id) AS sessions,
@@ -109,11 +113,11 @@ def _sources(edition: Edition, fit: Output, family: str) -> list[dict[str, Any]]
         return sources
     with suppress(LakeError, InputError):
         then = Catalog(edition.storage.root).snapshot(fit.version)
-        return Edition(edition.storage, then).read(query).records
+        return Edition(Database(edition.storage, then)).read(query).records
     return []  # `gc` has taken that version.
 
 
-@lasting
+@kept
 def picture(edition: Edition, name: str, figure: str) -> bytes:
     figures = _figures(edition, name)
     if figure not in figures:
@@ -121,8 +125,8 @@ def picture(edition: Edition, name: str, figure: str) -> bytes:
     return png(figures[figure])
 
 
-@lasting
+@kept
 def _figures(edition: Edition, name: str) -> dict[str, "Figure"]:
     job = job_of(edition.snapshot, name)
     with easel():
-        return dict(job.figures(edition.catalog, name))
+        return dict(job.figures(edition.cursor(), name))

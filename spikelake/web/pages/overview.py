@@ -1,84 +1,96 @@
 """The first page: data sets, cell types by area and layer, what is stale, and recent runs."""
 
 import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from spikelake.catalog.views import literal
-from spikelake.flows.status import Status, status
-from spikelake.web.edition import Edition, Rows, lasting, recent
-from spikelake.web.pages.units import schemes, unit_table
+from spikelake.flows import status
+from spikelake.web.edition import Edition, Rows, kept
 
 RECENT_RUNS, MOST_PLACES, MOST_LABELS = 10, 20, 8
 STATUS_SECONDS = 300
 
 
 def page(edition: Edition) -> dict[str, Any]:
-    stale = [entry for entry in _status(edition) if entry.stale]
-    return {**_contents(edition), "stale": stale, "models": models(edition)}
+    # A source's files can change without a commit, so this is not kept for good.
+    return _page(edition, time.monotonic() // STATUS_SECONDS)
 
 
-@lasting
+@kept
+def _page(edition: Edition, period: float) -> dict[str, Any]:
+    with ThreadPoolExecutor(1) as beside:  # One is DuckDB's work, and the other mostly Python's.
+        contents = beside.submit(_contents, edition)
+        states = [*status.datasets(edition.cursor()), *status.features(edition.snapshot)]
+        fitted = models(edition)
+    stale = [state for state in (*(own._asdict() for own in states), *fitted) if state["stale"]]
+    return {**contents.result(), "stale": stale, "models": fitted}
+
+
+@kept
 def _contents(edition: Edition) -> dict[str, Any]:
     datasets = edition.read("""
         SELECT dataset, modality, count(*) AS sessions, count(DISTINCT subject_id) AS subjects,
                sum(n_units)::BIGINT AS units, sum(n_trials)::BIGINT AS trials
         FROM sessions GROUP BY ALL ORDER BY ALL""")
+    censuses = defaultdict(list)
+    for row in edition.read("""
+        SELECT scheme, area, layer, label, count(*) AS units, count(model) AS predicted,
+               session_id IN (SELECT session_id FROM sessions WHERE modality = 'simulation') AS simulated
+        FROM cell_types JOIN units USING (unit_id)
+        GROUP BY scheme, area, layer, simulated, label
+        ORDER BY scheme <> 'cell_class', scheme, area, layer, simulated, label""").records:
+        censuses[row["scheme"]].append(row)
     return {
         "datasets": datasets.records,
         "credits": edition.read("SELECT dataset, citation, terms FROM datasets ORDER BY 1").records,
-        "censuses": [_census(edition, scheme) for scheme in schemes(edition)],
-        "runs": runs(edition, "true", ()),
+        "censuses": [{"scheme": scheme, **_census(rows)} for scheme, rows in censuses.items()],
+        "runs": runs(edition, "true"),
     }
 
 
 def models(edition: Edition) -> list[dict[str, Any]]:
     return [
-        {**entry._asdict(), "kind": edition.snapshot.fit(entry.name).info["step"]}
-        for entry in sorted(_status(edition))
-        if entry.kind == "model"
+        state_of(edition, name)
+        for name in sorted(f.slot.name for f in edition.snapshot.find("fit"))
     ]
 
 
-def runs(edition: Edition, condition: str, values: tuple[Any, ...]) -> Rows:
-    """Return the latest commits that meet a condition on their `inputs`."""
-    table = edition.copy("SELECT version, created_at, author, step, inputs FROM runs")
-    query = f"""
-        SELECT version, created_at AS "when (UTC)", author, step FROM {table}
-        WHERE {condition} ORDER BY version DESC LIMIT {RECENT_RUNS}"""
-    return edition.search(query, values)
+@kept
+def state_of(edition: Edition, name: str) -> dict[str, Any]:
+    """Return a model's `name` and `kind`, whether it is `stale`, and a line of `detail`."""
+    fit = edition.snapshot.fit(name)
+    return {**status.model(edition.cursor(), fit)._asdict(), "kind": fit.info["step"]}
 
 
-def _status(edition: Edition) -> list[Status]:
-    # A source's files can change without a commit, so this alone is not kept for good.
-    return _status_in(edition, time.monotonic() // STATUS_SECONDS)
+def runs(edition: Edition, condition: str) -> Rows:
+    """Return the latest commits that meet a condition."""
+    return edition.read(f"""
+        SELECT version, created_at AS "when (UTC)", author, step FROM runs
+        WHERE {condition} ORDER BY version DESC LIMIT {RECENT_RUNS}""")
 
 
-@recent
-def _status_in(edition: Edition, period: float) -> list[Status]:
-    with edition.database() as database:
-        return status(database, edition.snapshot)
-
-
-def _census(edition: Edition, scheme: str) -> dict[str, Any]:
-    """Count a scheme's commonest labels, known and predicted, in the fullest places."""
-    table = unit_table(edition, scheme)
-    labels = edition.search(f"""
-        SELECT label FROM {table} WHERE label IS NOT NULL
-        GROUP BY label ORDER BY count(*) DESC, label""").firsts
-    named = sorted(labels[:MOST_LABELS])
-    cells = ", ".join(
-        f"[count(*) FILTER (label = {literal(label)}), "
-        f"count(*) FILTER (label = {literal(label)} AND evidence = 'prediction')]"
-        for label in named
+def _census(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """Lay out a scheme's commonest labels, known and predicted, in the fullest places."""
+    labels: Counter[str] = Counter()
+    places: Counter[tuple] = Counter()
+    counts = {}
+    for row in rows:
+        place = row["area"], row["layer"], row["simulated"]
+        labels[row["label"]] += row["units"]
+        places[place] += row["units"]
+        counts[place, row["label"]] = row["units"], row["predicted"]
+    named, fullest = (
+        sorted(dict(labels.most_common(MOST_LABELS))),
+        dict(places.most_common(MOST_PLACES)),
     )
-    places = edition.search(f"""
-        SELECT area, layer, modality = 'simulation' AS simulated, count(*) AS units,
-               [{cells}] AS counts
-        FROM {table} WHERE label IS NOT NULL GROUP BY 1, 2, 3 ORDER BY units DESC, 1, 2, 3""").records
     return {
-        "scheme": scheme,
         "labels": named,
         "more_labels": len(labels) - len(named),
-        "places": sorted(places[:MOST_PLACES], key=lambda p: (p["area"] or "", p["layer"] or "")),
-        "more_places": max(0, len(places) - MOST_PLACES),
+        "places": [
+            (*place, units, [counts.get((place, label), (0, 0)) for label in named])
+            for place, units in places.items()
+            if place in fullest
+        ],
+        "more_places": len(places) - len(fullest),
     }

@@ -3,26 +3,33 @@
 from typing import Any
 
 from spikelake.catalog.views import literal
-from spikelake.web.edition import Edition, Rows, lasting
-from spikelake.web.pages.units import unit_table
+from spikelake.web.edition import Edition, Rows, kept
+from spikelake.web.pages.units import STATISTICS, completed
 
 NEIGHBOURS = 8
-MEASURES = ("ln(firing_rate)", "ln(isi_median)", "cv", "cv2", "lv")
+MEASURES = {name: name for name in STATISTICS} | {
+    n: f"ln({n})" for n in ("firing_rate", "isi_median")
+}
+MEASURED = "spike_stats WHERE firing_rate > 0 AND isi_median > 0 AND cv + cv2 + lv IS NOT NULL"
+HEADINGS = {
+    **{name: name for name in ("unit_id", "area", "layer")},
+    "label": "cell type",
+    "evidence": "evidence",
+    "firing_rate": "rate (Hz)",
+    "distance": "distance",
+}
+Record = dict[str, Any]
 Neighbours = tuple[str, Rows]
 
 
-def similar_units(edition: Edition, unit_id: str) -> dict[str, Any] | None:
+def similar_units(edition: Edition, unit: Record, statistics: Record) -> Record | None:
     """Return the closest units, and a sentence on how they were compared."""
-    found = _by_embedding(edition, unit_id) or _by_statistics(edition, unit_id)
+    found = _by_embedding(edition, unit["unit_id"]) or _by_statistics(edition, unit, statistics)
     if found is None or not found[1]:
         return None
     by, nearest = found
-    described = edition.search(f"""
-        SELECT unit_id, area, layer, label AS "cell type", evidence, firing_rate AS "rate (Hz)"
-        FROM {unit_table(edition)} WHERE unit_id IN ({", ".join(map(literal, nearest.firsts))})""")
-    facts = {row[0]: row for row in described.rows}
-    rows = [(*facts[neighbour], distance) for neighbour, distance in nearest.rows]
-    return {"by": by, "units": Rows([*described.columns, "distance"], rows)}
+    rows = [tuple(map(other.get, HEADINGS)) for other in completed(edition, nearest.records)]
+    return {"by": by, "units": Rows(list(HEADINGS.values()), rows)}
 
 
 def _by_embedding(edition: Edition, unit_id: str) -> Neighbours | None:
@@ -38,29 +45,24 @@ def _by_embedding(edition: Edition, unit_id: str) -> Neighbours | None:
         ORDER BY distance, unit_id LIMIT {NEIGHBOURS}""")
 
 
-def _by_statistics(edition: Edition, unit_id: str) -> Neighbours | None:
-    points = _statistics(edition)
-    own = edition.search(f"SELECT modality, point FROM {points} WHERE unit_id = ?", [unit_id])
-    if not own:
+def _by_statistics(edition: Edition, unit: Record, own: Record) -> Neighbours | None:
+    if None in map(own.get, STATISTICS) or min(own["firing_rate"], own["isi_median"]) <= 0:
         return None
-    [(modality, point)] = own.rows
-    query = f"""
-        SELECT unit_id, array_distance(point, {list(point)}::FLOAT[{len(point)}]) AS distance
-        FROM {points} WHERE modality = ? AND unit_id <> ?
-        ORDER BY distance, unit_id LIMIT {NEIGHBOURS}"""
-    by = f"Among {modality} units, by z-scores of log rate, log median interval, CV, CV2 and LV."
-    return by, edition.search(query, [modality, unit_id])
+    squares = []
+    for (name, measure), variance in zip(MEASURES.items(), _variances(edition), strict=True):
+        gap = f"({measure} - {measure.replace(name, f'{own[name]:.17e}')})"
+        squares.append(f"{gap} * {gap} / {variance or 1:.17e}")
+    others = f"SELECT session_id FROM sessions WHERE modality <> {literal(unit['modality'])}"
+    mixed = edition.read(f"{others} LIMIT 1")  # Taking every id apart doubles the time.
+    alike = f"regexp_extract(unit_id, '^[^/]*/[^/]*') NOT IN ({others})" if mixed else "true"
+    by = f"Among {unit['modality']} units, by z-scores of log rate, log median interval, CV, CV2 and LV."
+    return by, edition.read(f"""
+        SELECT unit_id, firing_rate, sqrt({" + ".join(squares)}) AS distance
+        FROM {MEASURED} AND {alike} AND unit_id <> {literal(unit["unit_id"])}
+        ORDER BY distance, unit_id LIMIT {NEIGHBOURS}""")
 
 
-@lasting
-def _statistics(edition: Edition) -> str:
-    usable = f"""
-        SELECT unit_id, modality, {", ".join(f"{m} AS m{n}" for n, m in enumerate(MEASURES))}
-        FROM {unit_table(edition)}
-        WHERE firing_rate > 0 AND isi_median > 0 AND cv + cv2 + lv IS NOT NULL"""
-    moments = (f"[avg(m{n}), stddev_pop(m{n})]" for n in range(len(MEASURES)))
-    [scales] = edition.search(f"SELECT {', '.join(moments)} FROM ({usable})").rows
-    scores = (f"(m{n} - ({mean or 0})) / {sd or 1}" for n, (mean, sd) in enumerate(scales))
-    return edition.copy(f"""
-        SELECT unit_id, modality, array_value({", ".join(scores)})::FLOAT[{len(MEASURES)}] AS point
-        FROM ({usable})""")
+@kept
+def _variances(edition: Edition) -> tuple[float, ...]:
+    variances = ", ".join(f"var_pop({measure})" for measure in MEASURES.values())
+    return edition.read(f"SELECT {variances} FROM {MEASURED}").rows[0]

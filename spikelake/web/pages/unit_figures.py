@@ -22,7 +22,7 @@ from spikelake.featurestore.stimuli import Stimulus, TrialParameters, stimuli
 from spikelake.featurestore.windows import mean_rates
 from spikelake.plots import unit as plots
 from spikelake.session import Session
-from spikelake.web.edition import Edition, recent
+from spikelake.web.edition import Edition, kept
 from spikelake.web.rendering import easel, png
 
 PANEL_INCHES = (3.4, 2.6)
@@ -36,7 +36,7 @@ UNITS = {
 
 class Panel(NamedTuple):
     title: str
-    draw: Callable[..., None]
+    draw: Callable[..., object]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Trials:
     columns: list[str]
 
 
-@recent
+@kept
 def unit_row(edition: Edition, unit_id: str) -> dict[str, Any]:
     """Return a unit's row, joined to its session's."""
     this = literal(unit_id.replace("\0", ""))
@@ -58,7 +58,7 @@ def unit_row(edition: Edition, unit_id: str) -> dict[str, Any]:
     raise NotFoundError("unit", unit_id, (), f"The lake is at version {edition.version}.")
 
 
-@recent
+@kept
 def picture(edition: Edition, unit_id: str, name: str, stimulus: str, by: str) -> bytes:
     found, _ = panels(edition, unit_id, stimulus, by)
     if name not in found:
@@ -69,7 +69,7 @@ def picture(edition: Edition, unit_id: str, name: str, stimulus: str, by: str) -
         return png(figure)
 
 
-@recent
+@kept
 def panels(
     edition: Edition, unit_id: str, stimulus: str, by: str
 ) -> tuple[dict[str, Panel], Trials | None]:
@@ -136,13 +136,12 @@ def _feature(session: Session, name: str, settings: dict[str, Any]) -> xr.DataAr
     return xr.DataArray(values, plan.coords, list(plan.sizes), attrs=plan.attrs)
 
 
-@recent
+@kept
 def _stimuli(edition: Edition, session_id: str) -> dict[str, Stimulus]:
     """Return a session's stimuli, with its gratings or else its longest one first."""
-    with edition.database() as database:
-        table = database.frame(f"""
-            SELECT stimulus_name, start_time, stop_time, extra FROM trials
-            WHERE session_id = {literal(session_id)} ORDER BY trial_id""")
+    table = edition.cursor().frame(f"""
+        SELECT stimulus_name, start_time, stop_time, extra FROM trials
+        WHERE session_id = {literal(session_id)} ORDER BY trial_id""")
     if table.empty:
         return {}
     table = pd.concat([table.drop(columns="extra"), unpack_extra(table["extra"])], axis=1)
@@ -158,7 +157,7 @@ def _stimuli(edition: Edition, session_id: str) -> dict[str, Stimulus]:
     return {stimulus.name: stimulus for stimulus in found}
 
 
-@recent
+@kept
 def _choose_trials(edition: Edition, session_id: str, name: str, by: str) -> Trials | None:
     if not (known := _stimuli(edition, session_id)):
         return None
@@ -202,7 +201,9 @@ def _trial_panels(session: Session, spikes: np.ndarray, trials: Trials) -> dict[
         each = Design.of(stimulus, np.arange(len(stimulus.trials))).respond(session.trains).rates[0]
         summary = pd.Series(each).groupby(conditions.groups).agg(["mean", "sem"])
         summary.index = pd.Index(names, name=title)
-        found["tuning"] = Panel("Tuning", partial(plots.tuning, summary))
+        found["tuning"] = Panel(
+            "Tuning", partial(plots.tuning, summary["mean"].to_xarray(), summary["sem"])
+        )
     return found
 
 

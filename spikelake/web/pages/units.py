@@ -1,16 +1,21 @@
-"""The table of units: filtered, sorted and paged in a copy that is made once a version."""
+"""The table of units: filtered, sorted and paged.
+
+A page joins only the tables that its filters and order need. The others are then asked about the
+units on that page alone.
+"""
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat
 
-from spikelake.catalog.views import literal
+from spikelake.catalog.views import cell_types, literal
 from spikelake.errors import NotFoundError
 from spikelake.sources.exports.files import inert
-from spikelake.web.edition import Edition, lasting
+from spikelake.web.edition import Edition, kept
 
 PAGE_ROWS, DOWNLOAD_ROWS, MOST_CHOICES = 50, 20_000, 1000
 FILTERS = {
@@ -30,6 +35,22 @@ HEADINGS = {
     "cv2": "CV2",
 }
 STATISTICS = ("firing_rate", "cv2", "cv", "lv", "isi_median")
+# The columns of each table that a page can show.
+PARTS = {
+    "units": (
+        "session_id",
+        "unit_index",
+        "dataset",
+        "modality",
+        "area",
+        "layer",
+        "quality",
+        "n_spikes",
+    ),
+    "spike_stats": ("firing_rate", "cv2"),
+    "cell_types": ("label", "evidence", "probability"),
+}
+PART_OF = {column: part for part, columns in PARTS.items() for column in columns}
 Rate = Annotated[FiniteFloat | None, BeforeValidator(lambda text: None if text == "" else text)]
 
 
@@ -48,38 +69,38 @@ class Selection(BaseModel):
     max_rate: Rate = None
     sort: str = "unit_id"
     order: Literal["asc", "desc"] = "asc"
-    page: Annotated[int, Field(ge=1)] = 1
+    page: Annotated[int, Field(ge=1, le=10**9)] = 1
 
     @property
-    def clauses(self) -> str:
-        """The WHERE clause, with the user's text quoted."""
-        terms = [f"{n} = {literal(getattr(self, n))}" for n in FILTERS if getattr(self, n)]
-        if self.search.strip():
-            terms.append(f"contains(lower(unit_id), lower({literal(self.search.strip())}))")
+    def terms(self) -> list[tuple[str, str]]:
+        """Each filter's column and its condition, with the user's text quoted."""
+        terms = [(n, f"{n} = {literal(getattr(self, n))}") for n in FILTERS if getattr(self, n)]
+        if text := self.search.strip():
+            terms.append(("unit_id", f"contains(lower(unit_id), lower({literal(text)}))"))
         for sign, rate in ((">=", self.min_rate), ("<=", self.max_rate)):
-            terms += [] if rate is None else [f"firing_rate {sign} {rate}"]
-        return f"WHERE {' AND '.join(terms) or 'true'}".replace("\0", "")
+            terms += [] if rate is None else [("firing_rate", f"firing_rate {sign} {rate}")]
+        return terms
+
+    @property
+    def where(self) -> str:
+        return f"WHERE {' AND '.join(term for _, term in self.terms) or 'true'}".replace("\0", "")
 
     @property
     def ordering(self) -> str:
         if self.sort not in HEADINGS:
             raise NotFoundError("column to sort by", self.sort, HEADINGS)
-        # The position, not the id, so that unit 2 comes before unit 10.
-        keys = ["session_id", "unit_index"]
-        chosen = keys if self.sort == "unit_id" else [self.sort]
-        rest = [] if self.sort == "unit_id" else keys
-        return f"ORDER BY {', '.join([*(f'{key} {self.order}' for key in chosen), *rest])}"
+        if self.sort == "unit_id":  # By position, so that unit 2 comes before unit 10.
+            return f"ORDER BY session_id {self.order}, unit_index {self.order}"
+        return f"ORDER BY {self.sort} {self.order}, unit_id"
 
 
 def page(edition: Edition, selection: Selection) -> dict[str, Any]:
     scheme = _scheme(edition, selection)
-    table = unit_table(edition, scheme)
-    [(total,)] = edition.search(f"SELECT count(*) FROM {table} {selection.clauses}").rows
+    found = _chosen(edition, selection, selection.page) or _chosen(edition, selection, 1)
+    total = found[0]["total"] if found else 0
     pages = max(1, -(-total // PAGE_ROWS))
-    number = min(selection.page, pages)
-    found = edition.search(f"""
-        FROM {table} {selection.clauses} {selection.ordering}
-        LIMIT {PAGE_ROWS} OFFSET {(number - 1) * PAGE_ROWS}""")
+    if 1 < pages < selection.page:
+        found = _chosen(edition, selection, pages)
     filters = _choices(edition, scheme)
     unused = [name for name, _, options in filters if not options]
     return {
@@ -89,48 +110,73 @@ def page(edition: Edition, selection: Selection) -> dict[str, Any]:
         "schemes": schemes(edition),
         "filters": filters,
         "headings": {name: heading for name, heading in HEADINGS.items() if name not in unused},
-        "units": found.records,
+        "units": completed(edition, found, scheme),
         "total": total,
-        "page": number,
+        "page": min(selection.page, pages),
         "pages": pages,
         "sql": bare_query(edition, selection),
     }
 
 
+def completed(
+    edition: Edition, units: Sequence[dict[str, Any]], scheme: str = ""
+) -> list[dict[str, Any]]:
+    """Add the columns that these units lack, by default with the usual scheme's cell types."""
+    if not units:
+        return []
+    among = f"unit_id IN ({', '.join(literal(unit['unit_id']) for unit in units)})"
+    whole = {unit["unit_id"]: dict.fromkeys(PART_OF) | unit for unit in units}
+    for part, columns in PARTS.items():
+        if columns[0] not in units[0]:
+            query = _part(edition, part, scheme or _scheme(edition, Selection()), among)
+            for record in edition.read(query).records:
+                whole[record["unit_id"]] |= record
+    return list(whole.values())
+
+
 def bare_query(edition: Edition, selection: Selection) -> str:
-    """Return the selection as a query of the lake's own tables."""
-    joined = _joined(edition, _scheme(edition, selection))
-    return f"{joined}\n{selection.clauses}\n{selection.ordering}"
+    """Return the selection, with more columns than a page has, as a user would ask for it."""
+    stored, scheme = stored_statistics(edition), _scheme(edition, selection)
+    return "\n".join([
+        "SELECT unit_id, session_id, unit_index, dataset, subject_id, modality, area, layer,",
+        "       quality, label, evidence, model, probability, n_spikes,",
+        f"       {_statistics(edition, STATISTICS)}",
+        "FROM units JOIN sessions USING (session_id)",
+        *(["LEFT JOIN spike_stats USING (unit_id)"] if stored else []),
+        f"LEFT JOIN (FROM cell_types WHERE scheme = {literal(scheme)}) USING (unit_id)",
+        selection.where,
+        selection.ordering,
+    ])  # fmt: skip
 
 
 def download(edition: Edition, selection: Selection) -> Iterator[str]:
     """Return the whole selection as pieces of a CSV file."""
-    table = unit_table(edition, _scheme(edition, selection))
-    query = f"FROM {table} {selection.clauses} {selection.ordering}"
+    query = f"SELECT COLUMNS(*)::VARCHAR FROM ({bare_query(edition, selection)})"
 
     def pieces() -> Iterator[str]:
-        with edition.cursor() as cursor:
-            cursor.execute(f"SELECT COLUMNS(*)::VARCHAR FROM ({query})")
-            rows = [tuple(column[0] for column in cursor.description)]
+        with edition.cursor().query(query) as result:
+            assert result is not None
+            rows, rest = [tuple(result.columns)], result.iter_rows()
             while rows:
                 stream = io.StringIO()
                 csv.writer(stream, lineterminator="\n").writerows(map(inert, row) for row in rows)
                 yield stream.getvalue()
-                rows = cursor.fetchmany(DOWNLOAD_ROWS)
+                rows = list(islice(rest, DOWNLOAD_ROWS))
 
     return pieces()
 
 
-@lasting
+@kept
 def schemes(edition: Edition) -> list[str]:
-    return edition.read(
-        "SELECT DISTINCT scheme FROM cell_types ORDER BY scheme <> 'cell_class', scheme"
-    ).firsts
+    return edition.read("""
+        FROM (SELECT scheme FROM label_records UNION SELECT scheme FROM serving_models)
+        ORDER BY scheme <> 'cell_class', scheme""").firsts
 
 
-def unit_table(edition: Edition, scheme: str | None = None) -> str:
-    """Name the copy that has each unit with its cell type, by default in the usual scheme."""
-    return edition.copy(_joined(edition, scheme or _scheme(edition, Selection())))
+@kept
+def stored_statistics(edition: Edition) -> list[str]:
+    computed = "spike_stats" in edition.feature_tables
+    return edition.read("FROM spike_stats LIMIT 0").columns if computed else []
 
 
 def _scheme(edition: Edition, selection: Selection) -> str:
@@ -140,26 +186,56 @@ def _scheme(edition: Edition, selection: Selection) -> str:
     return selection.scheme or next(iter(known), "")
 
 
-@lasting
-def _joined(edition: Edition, scheme: str) -> str:
-    computed = "spike_stats" in edition.feature_tables
-    stored = edition.read("DESCRIBE FROM spike_stats").firsts if computed else []
-    statistics = (name if name in stored else f"NULL::DOUBLE AS {name}" for name in STATISTICS)
-    return "\n".join([
-        "SELECT unit_id, session_id, unit_index, dataset, subject_id, modality, area, layer,",
-        "       quality, label, evidence, model, probability, n_spikes,",
-        f"       {', '.join(statistics)}",
-        "FROM units JOIN sessions USING (session_id)",
-        *(["LEFT JOIN spike_stats USING (unit_id)"] if computed else []),
-        f"LEFT JOIN (FROM cell_types WHERE scheme = {literal(scheme)}) USING (unit_id)",
-    ])  # fmt: skip
+def _chosen(edition: Edition, selection: Selection, number: int) -> list[dict[str, Any]]:
+    """Return a page of the selection, each unit with the `total` of all pages."""
+    scheme, ordering = _scheme(edition, selection), selection.ordering
+    # A unit that meets a filter has a row in that filter's table, so `units` may not be needed.
+    filtered = sorted({PART_OF[c] for c, _ in selection.terms if c in PART_OF}) or ["units"]
+    first, *others = dict.fromkeys([*filtered, PART_OF.get(selection.sort, "units")])
+    joins = (f"LEFT JOIN ({_part(edition, part, scheme)}) USING (unit_id)" for part in others)
+    # Counting reads few columns, unless it has to work out the cell types again.
+    once = "MATERIALIZED" if "cell_types" in filtered else "NOT MATERIALIZED"
+    total = "count(*) FROM chosen" if selection.terms else "sum(n_units)::BIGINT FROM sessions"
+    return edition.read(f"""
+        WITH chosen AS {once} (FROM ({_part(edition, first, scheme)}) {" ".join(joins)} {selection.where})
+        SELECT *, (SELECT {total}) AS total
+        FROM (FROM chosen {ordering} LIMIT {PAGE_ROWS} OFFSET {(number - 1) * PAGE_ROWS})
+        {ordering}""").records
 
 
-@lasting
+def _part(edition: Edition, part: str, scheme: str, among: str = "true") -> str:
+    columns = ", ".join(PARTS[part])
+    if part == "cell_types":
+        types = cell_types(edition.snapshot, among)
+        return f"SELECT unit_id, {columns} FROM ({types}) WHERE scheme = {literal(scheme)}"
+    if part == "spike_stats":
+        table = part if stored_statistics(edition) else "units"
+        return f"SELECT unit_id, {_statistics(edition, PARTS[part])} FROM {table} WHERE {among}"
+    return f"SELECT unit_id, {columns} FROM units JOIN sessions USING (session_id) WHERE {among}"
+
+
+def _statistics(edition: Edition, names: Sequence[str]) -> str:
+    stored = stored_statistics(edition)
+    return ", ".join(name if name in stored else f"NULL::DOUBLE AS {name}" for name in names)
+
+
+@kept
 def _choices(edition: Edition, scheme: str) -> list[tuple[str, str, list[str]]]:
-    table = unit_table(edition, scheme)
-    query = "SELECT DISTINCT {0} FROM {1} WHERE {0} IS NOT NULL ORDER BY 1 LIMIT {2}"
+    """List each filter's values, without joining the tables that they come from."""
+    own = f"scheme = {literal(scheme)}"
+    places = edition.read("SELECT DISTINCT area, layer, quality FROM units")
+    types = edition.read(f"""
+        SELECT unnest(arg_max({{label: label, evidence: evidence}}, precedence))
+        FROM label_records WHERE {own} GROUP BY unit_id
+        UNION
+        SELECT DISTINCT label, 'prediction' FROM predictions
+        WHERE model = (SELECT model FROM serving_models WHERE {own})""")
+    found = [
+        *edition.read("SELECT DISTINCT dataset FROM sessions").records,
+        *places.records,
+        *types.records,
+    ]
     return [
-        (name, heading, edition.search(query.format(name, table, MOST_CHOICES)).firsts)
+        (name, heading, sorted({row[name] for row in found if row.get(name)})[:MOST_CHOICES])
         for name, heading in FILTERS.items()
     ]
