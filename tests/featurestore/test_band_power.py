@@ -70,3 +70,19 @@ def test_bands_that_cannot_be_measured_are_undefined():
     assert np.isnan(imaged).tolist() == [False, False, False, True, True]
     brief = ours(np.array([0.01, 0.05]), observed=[(0, 0.1)])  # Frequencies 10, 20, 30, ... Hz.
     assert np.isnan(brief).tolist() == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize("rate", [0.02, 1, 30, 3000])
+@pytest.mark.parametrize("duration", [0.26, 2.003, 311.07])
+def test_any_rate_and_length_gives_the_periodogram(rate, duration):
+    rng = np.random.default_rng(0)
+    train = np.sort(rng.uniform(5, 5 + duration, 2 + int(rate * duration)))
+    found = ours(train, observed=[(5, 5 + duration)])
+    np.testing.assert_allclose(found, periodogram_bands(train, 5, 5 + duration), rtol=1e-3)
+
+
+def test_a_weak_band_keeps_its_digits_beside_a_strong_rhythm():
+    train = np.arange(8000) / 8 + np.random.default_rng(0).uniform(0, 0.002, 8000)
+    found = ours(train, observed=[(0, 1000)])
+    assert found.max() > 30_000 * found.min()
+    np.testing.assert_allclose(found, periodogram_bands(train, 0, 1000), rtol=1e-3)
