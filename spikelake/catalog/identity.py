@@ -44,7 +44,7 @@ def identify(
         return Identity(replace, "replaces", snapshot.session(replace))
     for output in reversed(stored):
         here = origin and output.info["origin"] == origin and output.slot.session_id not in settled
-        if here and _same_recording(output, session):
+        if here and is_same_recording(output, session):
             return Identity(output.slot.session_id, "replaces", output)
     wanted = session_id_for(dataset, session)
     names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
@@ -56,6 +56,6 @@ def session_id_for(dataset: str, session: Session) -> str:
     return "/".join(str(part).replace("/", "_") for part in (dataset, session.name))
 
 
-def _same_recording(output: Output, session: Session) -> bool:
+def is_same_recording(output: Output, session: Session) -> bool:
     pairs = zip(output.info["recording"], (session.subject_id, session.start_time), strict=True)
     return all(old == new for old, new in pairs if old and new)

@@ -1,14 +1,18 @@
 """Reading recordings from disk into the lake, leaving unchanged files unread."""
 
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from os import PathLike
+from typing import Any
 
+from spikelake.catalog.identity import is_same_recording
 from spikelake.catalog.log import Catalog
 from spikelake.errors import InputError, SpikelakeError, counted
 from spikelake.report import Advance, Report, progress
 from spikelake.session import Session
 from spikelake.sources.discovery import Found, discover
+from spikelake.sources.earlier import Earlier, content_options, spell
 from spikelake.sources.format import naming
 from spikelake.sources.options import IngestOptions
 from spikelake.sources.publishing import Incoming, Outcome, Publisher
@@ -38,10 +42,10 @@ def ingest(
             f"{counted(len(recordings), 'recording')} here. Ingest them one at a time."
         )
     catalog.create()
-    publisher = _publisher(catalog, options, report)
-    waiting = [found for found in recordings if _is_due(found, options, publisher)]
+    publisher, earlier = _publisher(catalog, options, report), Earlier(catalog.snapshot())
+    waiting = [found for found in recordings if _is_due(found, options, earlier, publisher)]
     if settle:
-        files = {found: {*found.files, *options.files.values()} for found in waiting}
+        files = {f: {*f.files, *earlier.options(f, options).files.values()} for f in waiting}
         moving = wait_until_quiet(set().union(*files.values()), settle)
         busy = [found for found in waiting if files[found] & moving]
         report.notes += [
@@ -52,7 +56,7 @@ def ingest(
     with progress("Reading recordings", len(waiting)) as advance:
         # A file at a new place goes first: it may have moved from where another now lies.
         for known in (False, True):
-            turn = [found for found in waiting if publisher.knows(str(found.path)) == known]
+            turn = [found for found in waiting if bool(earlier.at(found)) == known]
             if is_on_cluster():
                 tasks = [
                     partial(_on_worker, catalog, found, options, publisher.seen) for found in turn
@@ -61,7 +65,7 @@ def ingest(
                     publisher.record(outcomes)
                     report.failures += failures
             else:
-                _publish(publisher, turn, options, advance)
+                _publish(publisher, earlier, turn, options, advance)
     return publisher.finish()
 
 
@@ -86,13 +90,13 @@ def _publisher(catalog: Catalog, options: IngestOptions, report: Report) -> Publ
     return Publisher(catalog, "ingest", options.model_dump(mode="json", exclude_none=True), report)
 
 
-def _is_due(found: Found, options: IngestOptions, publisher: Publisher) -> bool:
+def _is_due(found: Found, options: IngestOptions, earlier: Earlier, publisher: Publisher) -> bool:
     try:
-        fingerprint = options.fingerprint(found)
+        fingerprint = earlier.unchanged(found, options)
     except InputError as error:
         publisher.report.failures.append(str(error))
         return False
-    return bool(options.replace) or not publisher.keep_if_unchanged(fingerprint, options.dataset)
+    return not (fingerprint and publisher.keep_if_unchanged(fingerprint, options.dataset))
 
 
 def _on_worker(
@@ -101,29 +105,49 @@ def _on_worker(
     """Read, store and commit one recording. Doing it twice, after a lost worker, changes nothing."""
     publisher = _publisher(catalog, options, Report())
     publisher.seen |= seen
-    _publish(publisher, [found], options, lambda: None)
+    _publish(publisher, Earlier(catalog.snapshot()), [found], options, lambda: None)
     return publisher.outcomes, publisher.report.failures
 
 
+def _read_whole(found: Found, options: IngestOptions) -> tuple[Session, dict[str, Any]]:
+    """Return a session, and what is stored about the files that it came from."""
+    fingerprint = options.fingerprint(found)
+    jobs: list[Callable[[], Any]] = [
+        partial(read_recording, found, options),
+        partial(describe_files, [*found.files, *options.files.values()]),
+    ]
+    session, sources = run_all(operator.call, jobs)
+    if options.fingerprint(found) != fingerprint:
+        raise InputError(f"{found.path}: it changed while it was read. Try again when it is whole.")
+    return session, {
+        "fingerprint": fingerprint,
+        "sources": sources,
+        "options": content_options(options),
+    }
+
+
 def _publish(
-    publisher: Publisher, recordings: Sequence[Found], options: IngestOptions, advance: Advance
+    publisher: Publisher,
+    earlier: Earlier,
+    recordings: Sequence[Found],
+    options: IngestOptions,
+    advance: Advance,
 ) -> None:
     def prepare(found: Found) -> Incoming | None:
         try:
-            fingerprint = options.fingerprint(found)
-            session = read_recording(found, options)
-            sources = describe_files([*found.files, *options.files.values()])
-            if options.fingerprint(found) != fingerprint:
-                raise InputError(
-                    f"{found.path}: it changed while it was read. Try again when it is whole."
-                )
+            session, read = _read_whole(found, earlier.options(found, options))
+            if (kept := earlier.left_out(found, options)) and (before := earlier.at(found)):
+                if is_same_recording(before, session):
+                    publisher.report.notes.append(f"{found.path} keeps its {spell(kept)}")
+                else:
+                    session, read = _read_whole(found, options)
         except SpikelakeError as error:
             publisher.report.failures.append(str(error))
             return None
         finally:
             advance()
         return publisher.prepare(
-            session, options.dataset, str(found.path), fingerprint, options.replace, sources
+            session, options.dataset, str(found.path), replace=options.replace, **read
         )
 
     def spikes(found: Found) -> int:

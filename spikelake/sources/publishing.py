@@ -31,6 +31,7 @@ class Incoming:
     fingerprint: str | None
     replace: str | None
     sources: Mapping[str, Any] | None
+    options: Mapping[str, Any] | None
     archive: Mapping[str, Any] | None = None
 
 
@@ -53,7 +54,6 @@ class Publisher:
         self.catalog, self.step, self.parameters, self.report = catalog, step, parameters, report
         stored = list(catalog.snapshot().find("session"))
         self._by_fingerprint = {output.info["fingerprint"]: output for output in stored}
-        self._origins = {output.info["origin"] for output in stored}
         self._contents = {output.key for output in stored}
         self.seen: set[str] = set()
         self.outcomes: list[Outcome] = []
@@ -61,9 +61,6 @@ class Publisher:
     @property
     def session_ids(self) -> list[str]:
         return [outcome.session_id for outcome in self.outcomes]
-
-    def knows(self, origin: str) -> bool:
-        return origin in self._origins
 
     def keep_if_unchanged(self, fingerprint: str, dataset: str) -> bool:
         """Say whether the lake already has what a source with this fingerprint would give."""
@@ -80,12 +77,13 @@ class Publisher:
         fingerprint: str | None = None,
         replace: str | None = None,
         sources: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
     ) -> Incoming:
         """Do the slow part, hashing and writing spikes, on whichever thread read them."""
         writer = SessionWriter(self.catalog.storage, session, origin)
         if writer.content_hash not in self._contents:
             _ = writer.arrays
-        return Incoming(writer, dataset, fingerprint, replace, sources)
+        return Incoming(writer, dataset, fingerprint, replace, sources, options)
 
     def publish(self, batch: Sequence[Incoming]) -> None:
         def change(draft: Draft) -> list[Outcome]:
@@ -164,6 +162,7 @@ def _place(draft: Draft, incoming: Incoming, seen: set[str]) -> Outcome:
         "origin": writer.source_uri,
         "fingerprint": incoming.fingerprint,
         "sources": incoming.sources or {},
+        "options": incoming.options or {},
     }
     is_copy = (
         current is not None
@@ -171,7 +170,7 @@ def _place(draft: Draft, incoming: Incoming, seen: set[str]) -> Outcome:
         and _still_lies_elsewhere(current, writer.source_uri)
     )
     if current and is_copy:  # The original stays the file whose changes replace the session.
-        info = {key: current.info[key] for key in info}
+        info = {key: current.info.get(key, {}) for key in info}
     else:
         seen.add(session_id)
     # Reading the same content from elsewhere does not change which archive it came from.
