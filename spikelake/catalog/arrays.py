@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import zarr
 from obstore.exceptions import BaseError
+from zarr.buffer import cpu
 from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import MemoryStore, ObjectStore
 
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 CHUNK_VALUES = 1 << 18
-SHARD_VALUES = 1 << 22
+# Buffers of under 32 MB are reused by the allocator. Larger ones are fresh pages every time.
+SHARD_VALUES = 1 << 21
 COMPRESSORS = (BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec())
 
 
@@ -53,10 +55,8 @@ class ArrayWriter:
             if name not in self._arrays:
                 self._arrays[name] = self._declare(name, sizes, rows.dtype, attrs)
         array = self._arrays[name]
-        step = 2 * (array.shards or array.chunks)[0]  # Zarr would copy ten shards at once.
-        for first in range(0, len(rows) if rows.size else 0, step):
-            part = rows[first : first + step]
-            array[start + first : start + first + len(part)] = part
+        for part in _few_shards(array, len(rows) if rows.size else 0):
+            array[start + part.start : start + part.stop] = rows[part]
 
     def describe(self, name: str, attrs: Mapping[str, Any]) -> None:
         self._arrays[name].update_attributes(dict(attrs))
@@ -110,6 +110,20 @@ def open_group(storage: Storage, record: Mapping[str, Any]) -> zarr.Group:
     return zarr.open_group(_ReadingStore(storage, record), mode="r", zarr_format=3)
 
 
+def read_whole(array: zarr.Array) -> np.ndarray:
+    """Read an array of numbers into memory, and need little more than it takes."""
+    values = np.empty(array.shape, array.dtype)
+    for part in _few_shards(array, len(values)):
+        array.get_basic_selection(part, out=cpu.NDBuffer.from_numpy_array(values[part]))
+    return values
+
+
+def _few_shards(array: zarr.Array, n_rows: int) -> list[slice]:
+    """Divide rows into turns. Given them all, Zarr would copy ten shards at once."""
+    step = 3 * (array.shards or array.chunks)[0]
+    return [slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)]
+
+
 def open_dataset(storage: Storage, record: Mapping[str, Any]) -> "xr.Dataset":
     """Open a group lazily: values are read when they are selected and used."""
     import xarray as xr
@@ -155,6 +169,8 @@ class _ReadingStore(ObjectStore):
         if found is None:
             raise MissingFileError(self.storage.location(path))
         # Part of a shard cannot be checked here, but each of its chunks carries a checksum.
-        if byte_range is None and hash_bytes(found.as_numpy_array()) != self.record["files"][key]:
-            raise DamagedFileError(self.storage.location(path))
+        if byte_range is None:
+            own = await asyncio.to_thread(hash_bytes, found.as_numpy_array())
+            if own != self.record["files"][key]:
+                raise DamagedFileError(self.storage.location(path))
         return found

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from spikelake.catalog.arrays import ArrayWriter, open_group, write_array
+from spikelake.catalog.arrays import ArrayWriter, open_group, read_whole, write_array
 from spikelake.catalog.snapshot import Output, session_slot
 from spikelake.catalog.storage import Storage
 from spikelake.catalog.tables import pack_extra, read_table, to_json, unpack_extra, write_table
@@ -188,7 +188,7 @@ def read_session(storage: Storage, output: Output, *, with_series: bool = True) 
     group: Any = open_group(storage, output.arrays["spikes"])
 
     def array(name: str) -> Any:
-        return group[name][...] if name in group else None
+        return read_whole(group[name]) if name in group else None
 
     def rows(name: str, columns: list[str]) -> pd.DataFrame:
         table = read_table(storage, output.tables[name])
