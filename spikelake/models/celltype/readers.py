@@ -1,13 +1,11 @@
 """Reading stored features as a row for each unit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from spikelake.catalog.arrays import open_group
 from spikelake.catalog.snapshot import Output
 from spikelake.catalog.storage import Storage
 from spikelake.catalog.tables import read_table
@@ -31,31 +29,49 @@ class Stored:
     outputs: Mapping[str, Output]
     unit_ids: Sequence[str]
     n_simultaneous: int
+    _groups: dict[tuple[str, str], Any] = field(default_factory=dict)
 
     def has(self, name: str) -> bool:
         return name in self.outputs and "skipped" not in self.outputs[name].info
 
     def columns(self, name: str, columns: Sequence[str]) -> np.ndarray:
         """Return columns of a table, or NaN if it does not apply to the session."""
-        table = pd.DataFrame()
-        if self.has(name):
-            [record] = self.outputs[name].tables.values()
-            table = read_table(self.storage, record).to_pandas(use_threads=False)
-            table = table.set_index("unit_id")
-        return table.reindex(index=self.unit_ids, columns=columns).to_numpy(dtype=float)
+        if not self.has(name):
+            return np.full((len(self.unit_ids), len(columns)), np.nan)
+        [record] = self.outputs[name].tables.values()
+        table = read_table(self.storage, record)
+        values = np.column_stack([table[column].to_numpy() for column in columns])
+        return values[self._positions(table["unit_id"].to_pylist())].astype(float)
 
     def group(self, name: str, part: str = "") -> Any:
-        return open_group(self.storage, self.outputs[name].arrays[part])
+        from spikelake.catalog.arrays import open_group
+
+        if (name, part) not in self._groups:
+            self._groups[name, part] = open_group(self.storage, self.outputs[name].arrays[part])
+        return self._groups[name, part]
 
     def array(self, name: str, part: str = "") -> np.ndarray:
         group = self.group(name, part)
-        positions = pd.Index(group["unit"][:].tolist()).get_indexer(self.unit_ids)
-        return group[self.outputs[name].slot.name].oindex[positions]
+        stored, positions = (
+            group[self.outputs[name].slot.name],
+            self._positions(group["unit"][:].tolist()),
+        )
+        values = np.empty((len(positions), *stored.shape[1:]), stored.dtype)
+        # Zarr reads a slice of a shard several times faster than a list of its rows.
+        shards = positions // (stored.shards or stored.chunks)[0]
+        for shard in np.unique(shards):
+            own = positions[shards == shard]
+            values[shards == shard] = stored[own.min() : own.max() + 1][own - own.min()]
+        return values
 
     def curves(self, name: str, axis: str, part: str = "") -> Curves:
         if not self.has(name):
             return Curves(np.full((len(self.unit_ids), 1), np.nan), np.zeros(1))
         return Curves(self.array(name, part), self.group(name, part)[axis][:])
+
+    def _positions(self, stored_ids: list[str]) -> np.ndarray:
+        position = {unit_id: index for index, unit_id in enumerate(stored_ids)}
+        return np.array([position[unit_id] for unit_id in self.unit_ids], np.int64)
 
 
 def statistics_features(parameters: Mapping[str, Any]) -> Wanted:

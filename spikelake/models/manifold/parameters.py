@@ -12,7 +12,7 @@ STATISTICS = frozenset({"columns", "groups", "shuffles", "permutations", "scenes
 
 
 class ManifoldParameters(Parameters):
-    """See docs/manifolds.md. What is unset follows from the trials."""
+    """See docs/reference/settings.md. What is unset follows from the trials."""
 
     by: str | None = None
     sample: int | None = Field(None, ge=FEWEST_UNITS)

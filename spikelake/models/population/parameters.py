@@ -17,7 +17,7 @@ WIDEST_SMOOTHING_BINS = 5000
 
 
 class PcaParameters(Parameters):
-    """See docs/population.md. The binning and smoothing are the paper's."""
+    """See docs/reference/settings.md. The binning and smoothing are the paper's."""
 
     method: Literal["pca", "nmf", "ica"] = "pca"
     n_components: PositiveInt = 10

@@ -14,6 +14,7 @@ from spikelake.models.celltype.estimators.descriptors import FAMILY_OF, WIDTHS
 from spikelake.models.celltype.scoring.splits import deal
 
 NETWORKS = 4
+LAYERS = ("hidden", "hidden_bias", "output", "output_bias")
 EMBEDDING_SIZE = 32
 CLIP, NOVELTY_CLIP = 4, 8
 HIDDEN_SHARE = 0.05
@@ -82,12 +83,11 @@ class Celltype(Classifier):
         chosen = inputs[:, used]
         subsets = [np.flatnonzero(folds != fold) for fold in range(folds.max() + 1)]
         steps = self.epochs * max(4, -(-len(subsets[0]) // committee.BATCH_SIZE))
-        self.weights_ |= committee.train(
-            batch, targets, subsets, width=self.width, steps=steps, rng=rng
-        )
+        layers = committee.train(batch, targets, subsets, width=self.width, steps=steps, rng=rng)
+        self.weights_ |= zip(LAYERS, layers, strict=True)
         self.weights_["used"] = used
         self._learn_doubt(standard, present, targets, folds)
-        hidden = self._respond(standard, present)[0][0]
+        [hidden], _ = self._respond(standard, present, networks=1)
         axes = np.linalg.eigh(np.atleast_2d(np.cov(hidden.T)))[1][:, ::-1][:, :EMBEDDING_SIZE]
         self.weights_ |= {"embedding": axes, "embedding_centre": hidden.mean(axis=0)}
         return self
@@ -109,7 +109,7 @@ class Celltype(Classifier):
     def transform(self, X: Any) -> np.ndarray:
         """Return each unit's embedding: the main axes of the first network's hidden layer."""
         self._check_fitted()
-        hidden = self._respond(*self._standardise(_checked(X)))[0][0]
+        [hidden], _ = self._respond(*self._standardise(_checked(X)), networks=1)
         return (hidden - self.weights_["embedding_centre"]) @ self.weights_["embedding"]
 
     def _standardise(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -123,15 +123,17 @@ class Celltype(Classifier):
         present[:, 0] = True
         return standard.clip(-NOVELTY_CLIP, NOVELTY_CLIP), present
 
-    def _respond(self, standard: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _respond(
+        self, standard: np.ndarray, present: np.ndarray, networks: int = NETWORKS
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the hidden layers (network, unit, width) and the logits (network, unit, class)."""
         from scipy.special import ndtr
 
-        fitted = self.weights_
-        hidden = _inputs(standard, present)[:, fitted["used"]] @ fitted["hidden"]
-        hidden += fitted["hidden_bias"]
+        inputs = _inputs(standard, present)[:, self.weights_["used"]]
+        first, first_bias, last, last_bias = (self.weights_[name][:networks] for name in LAYERS)
+        hidden = inputs @ first + first_bias
         hidden *= ndtr(hidden)  # GELU, as in `committee`, but without the wait for torch.
-        return hidden, hidden @ fitted["output"] + fitted["output_bias"]
+        return hidden, hidden @ last + last_bias
 
     def _learn_doubt(
         self, standard: np.ndarray, present: np.ndarray, targets: np.ndarray, folds: np.ndarray

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy, gelu
 
-from spikelake.models.celltype.estimators.runtime import one_cycle, one_thread
+from spikelake.models.celltype.estimators.runtime import AdamW, one_cycle, one_thread
 from spikelake.models.celltype.estimators.sampling import balanced_draws
 
 LEARNING_RATE, WEIGHT_DECAY, BATCH_SIZE = 0.01, 0.1, 128
-LAYERS = ("hidden", "hidden_bias", "output", "output_bias")
 
 
 @one_thread()
@@ -22,10 +21,11 @@ def train(
     width: int,
     steps: int,
     rng: np.random.Generator,
-) -> dict[str, np.ndarray]:
+) -> list[np.ndarray]:
     """Train a network on each subset of the units, drawing classes equally often.
 
     `batch` gives the inputs of some units (network, unit), and the SD of the noise to add to each.
+    Returns the slopes and biases of the hidden layers, and then those of the outputs.
     """
     generator = torch.Generator().manual_seed(int(rng.integers(2**31)))
     n_inputs, n_classes = batch(subsets[0][None, :1])[0].shape[2], targets.max() + 1
@@ -36,16 +36,14 @@ def train(
         for inputs, outputs in ((n_inputs, width), (width, n_classes))
         for rows in (inputs, 1)
     ]
-    optimiser = torch.optim.AdamW(layers, weight_decay=WEIGHT_DECAY, fused=True)
+    optimiser = AdamW(layers, WEIGHT_DECAY)
     draws = [balanced_draws(targets[own], min(BATCH_SIZE, len(targets)), rng) for own in subsets]
     for share in one_cycle(steps).tolist():
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * share
         units = np.array([own[next(drawn)] for own, drawn in zip(subsets, draws, strict=True)])
         values, noise = map(torch.from_numpy, batch(units))
         # The networks see different units, so they can share the costly random numbers.
         noisy = values.addcmul(noise, torch.randn(values.shape[1:], generator=generator))
         logits = gelu(noisy @ layers[0] + layers[1]) @ layers[2] + layers[3]
-        optimiser.zero_grad()
-        cross_entropy(logits.flatten(0, 1), torch.from_numpy(targets[units.ravel()])).backward()
-        optimiser.step()
-    return {name: layer.detach().numpy() for name, layer in zip(LAYERS, layers, strict=True)}
+        loss = cross_entropy(logits.flatten(0, 1), torch.from_numpy(targets[units.ravel()]))
+        optimiser.descend(loss, LEARNING_RATE * share)
+    return [layer.detach().numpy() for layer in layers]

@@ -43,8 +43,9 @@ class Logreg(Classifier):
         scaling = {"fill": imputer.statistics_, "mean": scaler.mean_, "scale": scaler.scale_}
 
         def train(c: float) -> dict[str, np.ndarray]:
-            model = LogisticRegression(C=c, class_weight="balanced", solver="newton-cholesky")
-            model.fit(standard, targets)
+            model = LogisticRegression(class_weight="balanced", solver="newton-cholesky")
+            # The same as `C=c`, which newer releases of scikit-learn spell differently.
+            model.fit(standard, targets, sample_weight=np.full(len(targets), c))
             slopes, intercepts = model.coef_, model.intercept_
             if len(self.classes_) == 2:  # scikit-learn keeps only the second class's logit.
                 slopes, intercepts = np.r_[0 * slopes, slopes], np.r_[0, intercepts]

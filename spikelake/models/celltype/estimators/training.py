@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
 
 from spikelake.models.celltype.estimators.network import LolcatNetwork
-from spikelake.models.celltype.estimators.runtime import one_thread
+from spikelake.models.celltype.estimators.runtime import AdamW, one_thread
 
 EVALUATION_SNIPPETS = 8192
 
@@ -127,20 +127,15 @@ class Trainer:
         checks: int,
     ) -> None:
         """Take a step of AdamW at each of the `rates`. Keep the weights with the best `score`."""
-        optimiser = torch.optim.AdamW(
-            self.network.parameters(), weight_decay=weight_decay, fused=True
-        )
+        optimiser = AdamW(list(self.network.parameters()), weight_decay)
         best_score, best_state, device = -math.inf, None, self.device
         for step, rate in enumerate(rates.tolist(), 1):
-            optimiser.param_groups[0]["lr"] = rate
             histograms, present, targets = next(batches)
             if not self.network.training:
                 self.network.train()
-            optimiser.zero_grad()
             present = None if present is None else present.to(device)
             logits = self.network(self.standardise(histograms), present)
-            cross_entropy(logits, targets.to(device)).backward()
-            optimiser.step()
+            optimiser.descend(cross_entropy(logits, targets.to(device)), rate)
             due = (len(rates) - step) % max(1, len(rates) // checks) == 0
             if score and due and (value := score()) >= best_score:
                 best_score = value

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from spikelake.models.celltype.estimators.base import Assessment, Classifier, balanced_accuracy
 from spikelake.models.celltype.scoring.splits import (
@@ -154,7 +155,8 @@ def evaluate(
         learned = sample.relabelled(labels) if shuffle else sample
         tasks.append(partial(_train_and_test, build(index), learned, groups, split))
     task = progress(description, len(splits)) if description else nullcontext(lambda: None)
-    with task as advance:
+    # One split a thread. Threads within BLAS would only contend, on matrices this small.
+    with threadpool_limits(1, "blas"), task as advance:
         return Evaluation(sample, splits, run_tasks(tasks, advance))
 
 
