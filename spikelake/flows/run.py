@@ -18,7 +18,7 @@ def run(catalog: Catalog, file: Path) -> Report:
     Prefect takes seconds to start, so unless a server is watching, the flow begins at the first
     stage that has work to do.
     """
-    stages, report = stages_of(catalog, read_pipeline(file), file.name), Report()
+    stages, report = stages_of(catalog, read_pipeline(file), file), Report()
     catalog.create()
     while stages and not is_watched() and not _needs_flow(stages[0]):
         stage = stages.pop(0)
@@ -55,7 +55,7 @@ def run_as_tasks(stages: list[Stage]) -> Report:
 def preview(catalog: Catalog, file: Path) -> Report:
     """Say what a run would do and why, as far as that shows before anything is read."""
     pipeline, report, new_sessions = read_pipeline(file), Report(), False
-    for stage in stages_of(catalog, pipeline, file.name):
+    for stage in stages_of(catalog, pipeline, file):
         with _noting_failure(stage, report):
             due = stage.due()
             if stage.kind in ("pull", "ingest"):

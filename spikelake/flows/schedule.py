@@ -59,7 +59,7 @@ def scheduled_run(file: str, lake: str, scheduler: str | None = None) -> None:
     catalog, pipeline = Catalog(lake), read_pipeline(Path(file))
     before = catalog.snapshot()
     with on_cluster(scheduler):
-        report = run_as_tasks(stages_of(catalog, pipeline, Path(file).name, pipeline.settle))
+        report = run_as_tasks(stages_of(catalog, pipeline, Path(file), pipeline.settle))
     after = catalog.snapshot()
     changes = (
         summarise(diff(catalog.storage, before, after)) if after.version > before.version else None

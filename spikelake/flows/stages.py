@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from spikelake.catalog.log import LOG, Catalog
@@ -15,6 +16,7 @@ from spikelake.models.jobs import find_job, fit_model, save_figures
 from spikelake.models.serving import serving_note, use
 from spikelake.report import Report
 from spikelake.sources.discovery import discover
+from spikelake.sources.earlier import Earlier
 from spikelake.sources.ingest import ingest
 from spikelake.sources.labels import declare_labels
 
@@ -32,9 +34,7 @@ class Stage(NamedTuple):
         return f"{self.kind} {self.subject}".strip()
 
 
-def stages_of(
-    catalog: Catalog, pipeline: Pipeline, file_name: str, settle: float = 0
-) -> list[Stage]:
+def stages_of(catalog: Catalog, pipeline: Pipeline, file: Path, settle: float = 0) -> list[Stage]:
     """List the stages in order. Labels follow features, so that a query for labels can read them."""
     return [
         *(_pull(catalog, section) for section in pipeline.pull),
@@ -44,7 +44,7 @@ def stages_of(
             Stage(
                 "label",
                 scheme,
-                partial(declare_labels, catalog, file_name, scheme, own.file, own.sql),
+                partial(declare_labels, catalog, file, scheme, own.file, own.sql),
             )
             for scheme, own in pipeline.labels.items()
         ),
@@ -66,12 +66,11 @@ def _ingest(catalog: Catalog, source: Source, settle: float) -> Stage:
     options = source.options
 
     def due() -> list[str]:
-        held = [session.info for session in so_far(catalog).find("session")]
-        fingerprints, origins = ({info[key] for info in held} for key in ("fingerprint", "origin"))
+        earlier = Earlier(so_far(catalog))
         return [
-            f"{found.path} {'has changed' if str(found.path) in origins else 'is new'}"
+            f"{found.path} {'has changed' if earlier.at(found) else 'is new'}"
             for found in discover([source.path], options.names, [*options.files.values()], Report())
-            if options.fingerprint(found) not in fingerprints
+            if not earlier.unchanged(found, options)
         ]
 
     work = partial(ingest, catalog, [source.path], options, settle=settle)

@@ -3,6 +3,7 @@
 A label is tied to the hash of its unit's spikes, so it never moves to a re-curated unit.
 """
 
+import dataclasses
 import re
 from os import PathLike
 from pathlib import Path
@@ -69,27 +70,49 @@ def label(
 
 
 def declare_labels(
-    catalog: Catalog, pipeline: str, scheme: str, file: Path | None, sql: str | None
+    catalog: Catalog, pipeline: Path, scheme: str, file: Path | None, sql: str | None
 ) -> Report:
     """Make a pipeline's labels in a scheme be those of its file or query."""
-    slot = Slot("labels", f"{scheme}@{pipeline}")
+    name, place = f"{scheme}@{pipeline.name}", str(pipeline.resolve())
 
     def change(draft: Draft) -> Report:
-        report = Report()
-        current, first = draft.get(slot), None
-        if current and (sql is None or _names_units(Database(catalog.storage, draft.base), sql)):
+        report, first = Report(), None
+        earlier = {
+            output.slot: read_table(catalog.storage, output.tables["label_records"]).to_pandas()
+            for output in _maybe_given_by(draft, name, place)
+        }
+        if earlier and (sql is None or _names_units(Database(catalog.storage, draft.base), sql)):
             # A row that nobody has touched still speaks of the spikes that it first met.
-            before = read_table(catalog.storage, current.tables["label_records"]).to_pandas()
-            first = before[["unit_id", "label", "spike_hash"]]
+            first = pd.concat(earlier).drop_duplicates(["unit_id", "label"])
         rows = _read(Database(catalog.storage, draft.base), scheme, file, sql, report, first)
-        output = _output(catalog, slot, scheme, rows, PIPELINE_LABELS, current)
+        own = (
+            slot
+            for slot, before in earlier.items()
+            if _place(draft.get(slot)) == place or len(before.merge(rows["unit_id"]))
+        )
+        slot = next(own, Slot("labels", f"{name}#{draft.version}"))
+        output = _output(catalog, slot, scheme, rows, PIPELINE_LABELS, draft.get(slot))
         fresh = draft.holds(*output.as_need)
         report.results.append(_summary(scheme, rows) + (", up to date" if fresh else ""))
         if not fresh:
-            draft.put(output)
+            draft.put(dataclasses.replace(output, info={**output.info, "pipeline": place}))
         return report
 
     return catalog.commit("label", {"scheme": scheme}, change)
+
+
+def _maybe_given_by(draft: Draft, name: str, place: str) -> list[Output]:
+    """Find a pipeline's labels, though projects that share a lake name their files alike.
+
+    Labels from a place that is not there may be its own, from before a move or another computer.
+    """
+    named = [o for o in draft.find("labels") if re.sub(r"#\d+$", "", o.slot.name) == name]
+    own = [output for output in named if _place(output) == place]
+    return own or [output for output in named if not Path(_place(output)).is_file()]
+
+
+def _place(output: Output | None) -> str:
+    return output.info.get("pipeline", "") if output else ""
 
 
 def _names_units(database: Database, sql: str) -> bool:

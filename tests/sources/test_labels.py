@@ -38,6 +38,24 @@ def test_a_label_is_set_aside_when_its_spikes_change(lake, caplog):
     assert rows(lake, "SELECT label FROM labels_set_aside") == [("c",)]
 
 
+def test_projects_that_share_a_lake_keep_their_labels_also_when_moved(lake, tmp_path):
+    def run(project, *pairs):
+        (tmp_path / project).mkdir(exist_ok=True)
+        table(*pairs).to_csv(tmp_path / project / "l.csv", index=False)
+        (tmp_path / project / "spikelake.toml").write_text(
+            'features = []\n[labels.kind]\nfile = "l.csv"'
+        )
+        lake.run(tmp_path / project / "spikelake.toml")
+        return {int(unit_id[-1]): label for unit_id, label in rows(lake, LABELS)}
+
+    run("a", (0, "a"), (1, "a"))
+    assert run("b", (2, "b")) == {0: "a", 1: "a", 2: "b"}
+    (tmp_path / "a").rename(tmp_path / "moved")
+    assert run("b", (2, "c")) == {0: "a", 1: "a", 2: "c"}
+    assert run("moved", (1, "a")) == {1: "a", 2: "c"}
+    assert run("moved", (0, "d")) == {0: "d", 2: "c"}
+
+
 def test_unknown_units_are_reported_by_row_and_the_rest_kept(lake, tmp_path):
     (tmp_path / "l.csv").write_text(
         "My labels\n\nUnit ID;Label\nlocal/s/0;Pvalb\n\nlocal/s/9;Sst\n"
