@@ -1,4 +1,4 @@
-# A lab's lake on one machine. docs/operations.md says which variables to put in deploy/.env.
+# A lab's lake on one machine. docs/how-to/operations.md lists the variables for deploy/.env.
 name: spikelake
 
 x-spikelake: &spikelake

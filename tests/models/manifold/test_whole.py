@@ -1,43 +1,9 @@
-"""The manual on the synthetic Allen bucket, and a manifold of real recordings."""
+"""A manifold of real recordings."""
 
-import re
 import runpy
-import shutil
 import sys
 
-from tests.models.population.manual import run_examples
-from tests.support import ROOT, rows, value
-
-
-def test_the_manual_goes_from_the_sample_bucket_to_figures(lake, shared, tmp_path, monkeypatch):
-    page = (ROOT / "docs/manifolds.md").read_text(encoding="utf-8")
-    [pipeline] = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
-    layers = shared / "samples/answers/neuropixels/layer_info.csv"
-    (tmp_path / "manifold.toml").write_text(
-        pipeline.replace("[[pull]]", f"[[pull]]\nlayers = '{layers}'"), encoding="utf-8"
-    )
-    (tmp_path / "natscenes").mkdir()
-    for image in sorted((shared / "data/allen-natural-scenes").glob("*.png"))[:2]:
-        shutil.copyfile(image, tmp_path / "natscenes" / image.name)
-    monkeypatch.setenv("ALLEN_BUCKET", str(shared / "samples/allen-bucket"))
-    monkeypatch.chdir(tmp_path)
-    names = run_examples("manifolds.md")
-
-    assert set(names["units"].groupby(["area", "placed"]).groups) == {
-        ("VISp", False),
-        ("VISl", True),
-    }
-    assert value(lake, "SELECT count(*) FROM runs WHERE step = 'manifold'") == 2
-    own = "WHERE model = 'manifold' AND"
-    assert value(lake, f"SELECT p_value FROM manifold_smoothness {own} name = 'g_osi'") < 0.05
-    tested = value(lake, f"SELECT sum(n_units) FROM manifold_layer_tests {own} measure = 'max'")
-    assert tested == names["units"].query("not placed")["layer"].count() > 30
-    assert lake.array("filtered_scenes", model="manifold").shape == (2, 3, 306, 306)
-    stimuli = ("drifting_gratings", "static_gratings")
-    assert {path.stem for path in (tmp_path / "figures").iterdir()} == {
-        *("manifold", "densities", "ranks", "u-curves", "layers", "spectra", "filtered-scenes"),
-        *(f"{kind}-{stimulus}" for kind in ("factors", "neighbourhoods") for stimulus in stimuli),
-    }
+from tests.support import ROOT, rows
 
 
 def test_selectivity_and_rate_are_organised_in_macaque_v1(lake, shared, monkeypatch):

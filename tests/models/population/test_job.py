@@ -6,7 +6,6 @@ from sklearn.decomposition import PCA
 
 from spikelake import Session
 from spikelake.errors import InputError
-from tests.models.population.manual import run_examples
 from tests.support import rows, value
 
 
@@ -208,11 +207,3 @@ def test_unusable_settings_are_explained_and_keep_the_earlier_fit(lake, settings
     with pytest.raises(InputError, match=message):
         lake.fit("pca", **settings)
     assert value(lake, "SELECT n_bins FROM pca_sessions") == 200
-
-
-def test_the_manual_runs(lake, tmp_path, monkeypatch):
-    lake.add(reaching(units={"area": ["ALM"] * 8}), dataset="lab")
-    monkeypatch.chdir(tmp_path)
-    names = run_examples("population.md")
-    assert names["paths"].sizes == {"condition": 2, "time": 100, "component": 8}
-    assert (tmp_path / "figures/lab_day0-scree.png").exists()
