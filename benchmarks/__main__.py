@@ -8,8 +8,7 @@ import platform
 import sys
 
 import benchmarks.groups
-
-HEADER = ("Task", "Peer", "Threads", "Peer's time", "Our time", "Ratio", "Target")
+from benchmarks.timing import HEADER, heading
 
 
 def main() -> None:
@@ -21,7 +20,7 @@ def main() -> None:
     for name in sys.argv[1:] or known:
         group = importlib.import_module(f"benchmarks.groups.{name}")
         print(f"\n{name}: {group.__doc__}\n")
-        print(f"| {' | '.join(HEADER)} |\n|{'---|' * len(HEADER)}")
+        print(heading(*getattr(group, "HEADER", HEADER)))
         for row in group.run():
             print(row, flush=True)
 

@@ -13,15 +13,23 @@ from spikelake.featurestore.storing import join_columns, unit_blocks
 from spikelake.steps.execution import run_all
 
 
+def gamma_train(
+    rng: np.random.Generator, count: float, shape: float, duration: float
+) -> np.ndarray:
+    """Return about `count` spikes of a gamma process, on a 30 kHz clock."""
+    times = np.cumsum(rng.gamma(shape, size=int(count) + 1))
+    ticks = np.floor(times[:-1] / times[-1] * duration * 30_000)
+    return ticks[np.diff(ticks, prepend=-1) > 0] / 30_000
+
+
 def gamma_session(n_units: int, n_spikes: int, duration: float, **details) -> Session:
     """Return gamma trains with log-normal rates and about `n_spikes` spikes in all."""
     rng = np.random.default_rng(0)
     counts = rng.lognormal(0, 0.8, n_units)
-    trains = []
-    for count in (counts * n_spikes / counts.sum()).astype(int):
-        times = np.cumsum(rng.gamma(rng.uniform(0.6, 3), size=count + 1))
-        ticks = np.unique(np.floor(times[:-1] / times[-1] * duration * 30_000))
-        trains.append(ticks / 30_000)
+    trains = [
+        gamma_train(rng, count, rng.uniform(0.6, 3), duration)
+        for count in counts * n_spikes / counts.sum()
+    ]
     return Session("simulated", trains, observed=[(0, duration)], **details)
 
 
@@ -69,13 +77,15 @@ def survey_trials() -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)
 
 
+def waveforms(n_units: int) -> np.ndarray:
+    """Return a trough and a later peak for each unit, at 30 kHz."""
+    samples, widths = np.arange(82) - 20, np.random.default_rng(0).uniform(6, 25, (n_units, 1))
+    return 0.4 * np.exp(-(((samples - widths) / 6) ** 2)) - np.exp(-((samples / 2) ** 2))
+
+
 def survey_session(n_units: int, n_spikes: int, duration: float) -> Session:
     """Return gamma trains, which ignore the stimuli, with those stimuli and with waveforms."""
-    samples, widths = np.arange(82), np.random.default_rng(0).uniform(6, 25, (n_units, 1))
-    waves = 0.4 * np.exp(-(((samples - 20 - widths) / 6) ** 2)) - np.exp(
-        -(((samples - 20) / 2) ** 2)
-    )
-    details = {"trials": survey_trials(), "waveforms": waves, "waveform_rate": 30_000}
+    details = {"trials": survey_trials(), "waveforms": waveforms(n_units), "waveform_rate": 30_000}
     return gamma_session(n_units, n_spikes, duration, **details)
 
 

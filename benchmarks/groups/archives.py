@@ -1,17 +1,13 @@
 """Reading a sample Allen session, and pulling a simulated one of real size over a slow link."""
 
-import re
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import httpx
 
 import spikelake
-from benchmarks.timing import CORES, Row, best_time
+from benchmarks.timing import CORES, SPIKELAKE, Row, best_time, cost, size_row
 from parity.environment import CACHE, ask_allensdk
 from spikelake.sources.format import Declared
 from spikelake.sources.nwb import read_nwb
@@ -22,16 +18,10 @@ N_UNITS, N_SPIKES = 2000, 100_000_000
 LATENCY, BANDWIDTH = 0.05, 50e6
 STIMULI = {"drifting_gratings": 630, "flashes": 150, "gabors": 3645, "static_gratings": 6000}
 STIMULI |= {"natural_scenes": 5950, "natural_movie_one": 18_000, "natural_movie_three": 36_000}
-# The command itself, which then prints its peak memory. `ru_maxrss` would count its parent's too.
-MEASURED_COMMAND = """
-import atexit, pathlib, runpy
-atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text()))
-runpy.run_module("spikelake", run_name="__main__")
-"""
 
 
 def run() -> Iterator[Row | str]:
-    yield from _pull() if sys.platform == "linux" else ["Measuring a pull needs Linux."]
+    yield from _pull()
     path = CACHE / "session_100000001/session_100000001.nwb"
     ours = best_time(lambda: spikelake.Session(**read_nwb(path, Declared())))
     peer = float(ask_allensdk("time", path))
@@ -46,30 +36,18 @@ def _pull() -> Iterator[Row | str]:
         write_sessions_table(bucket, [1])
         with ArchiveServer(bucket, latency=LATENCY, bandwidth=BANDWIDTH) as server:
             arguments = ["pull", "allen-neuropixels", "--from", server.url, "--lake", str(lake)]
-            start = time.perf_counter()
-            done = subprocess.run(
-                [sys.executable, "-c", MEASURED_COMMAND, *arguments],
-                check=True,
-                capture_output=True,
-            )
-            ours, moved = time.perf_counter() - start, server.sent()
+            ours, memory, _ = cost(*SPIKELAKE, *arguments)
+            moved = server.sent()
             address = f"{server.url}/{path.relative_to(bucket).as_posix()}"
             peer = best_time(lambda: _download(address))
         assert spikelake.open(lake).sql("SELECT sum(n_spikes) n FROM units")["n"][0] == N_SPIKES
         task = f"`spikelake pull` of a {path.stat().st_size / 1e9:.1f} GB file"
     yield Row(f"{task}, at 50 ms and 50 MB/s", "Downloading it", CORES, peer, ours, 1 / 0.6)
-    yield _size_row("Bytes that it moves", "Bytes that it needs", needed, moved, 1.2)
-    memory = 1024 * int(re.findall(rb"VmHWM:\s*(\d+)", done.stdout)[-1])
-    yield _size_row("Its peak memory", "The spike array", 8 * N_SPIKES, memory, 2)
+    yield size_row("Bytes that it moves", "Bytes that it needs", needed, moved, 1.2)
+    yield size_row("Its peak memory", "The spike array", 8 * N_SPIKES, memory, 2)
 
 
 def _download(address: str) -> None:
     with httpx.stream("GET", address) as response:
         for _ in response.raise_for_status().iter_raw():
             pass
-
-
-def _size_row(task: str, peer: str, least: int, ours: int, most: float) -> str:
-    verdict = f"at most {most:g}x" + ("" if ours <= most * least else " MISSED")
-    sizes = (f"{size / 1e6:,.0f} MB" for size in (least, ours))
-    return f"| {' | '.join((task, peer, str(CORES), *sizes, f'{ours / least:.3g}x', verdict))} |"

@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 import pynapple as nap
-from scipy import fft, ndimage, signal, stats
+from scipy import ndimage, signal, stats
 from spikeinterface.metrics.quality import misc_metrics
 from spikeinterface.metrics.template import metrics as template_metrics
 
 from benchmarks.timing import Row, best_time, threads
+from benchmarks.usual_script import band_powers
 from benchmarks.workload import feature_values, survey_session
 from spikelake import Session
-from spikelake.featurestore.band_power import BANDS
 from spikelake.trains import split
 
 DURATION = 7000
@@ -52,15 +52,7 @@ class Peers:
         return self._windows(spans)[:, :, 0] @ members / (np.diff(spans)[:, 0] @ members)
 
     def band_power(self) -> np.ndarray:
-        powers = (
-            np.abs(fft.rfft(self._binned(train))[: 100 * DURATION]) ** 2 for train in self.few
-        )
-        spans = [
-            slice(round(low * DURATION), round(high * DURATION)) for low, high in BANDS.values()
-        ]
-        return np.array(
-            [[2 * power[span].mean() / DURATION for span in spans] for power in powers]
-        )[:, -1]
+        return np.array([band_powers(train, DURATION, "fft")["psd_gamma"] for train in self.few])
 
     def psd(self) -> np.ndarray:
         return np.array(

@@ -7,13 +7,11 @@ from functools import partial
 import neo
 import numpy as np
 import pynapple as nap
-import quantities as pq
-from elephant import statistics
-from scipy import signal, stats
 
+from benchmarks import usual_script
 from benchmarks.timing import CORES, Row, best_time, threads
 from benchmarks.workload import gamma_session
-from spikelake.featurestore.band_power import BANDS, band_powers
+from spikelake.featurestore.band_power import band_powers
 from spikelake.featurestore.iei_histograms import log_edges, snippet_histograms
 from spikelake.featurestore.spike_stats import interval_statistics
 from spikelake.featurestore.storing import join_columns, unit_blocks
@@ -29,35 +27,6 @@ TRIALS = np.arange(600) * 5.0 + 0.500005
 BLOCK = 16
 
 
-def elephant_statistics(train: neo.SpikeTrain) -> dict[str, float]:
-    """The same thirteen numbers: Elephant's where it has them, else NumPy's and SciPy's."""
-    intervals = statistics.isi(train)
-    plain = intervals.magnitude
-    shape, _, scale = stats.gamma.fit(plain[plain < 3], floc=0)
-    return {
-        "firing_rate": float(statistics.mean_firing_rate(train)),
-        "cv": float(statistics.cv(plain)),
-        "cv2": statistics.cv2(intervals),
-        "lv": statistics.lv(intervals),
-        "lvr": statistics.lvr(intervals, R=5 * pq.ms),
-        "isi_rate": 1 / plain.mean(),
-        "isi_min": plain.min(),
-        "isi_max": plain.max(),
-        "isi_median": np.median(plain),
-        "isi_std": plain.std(),
-        "isi_mode": (np.histogram(plain + 1e-9, 128, (0, 3))[0].argmax() + 0.5) * 3 / 128,
-        "gamma_shape": shape,
-        "gamma_rate": 1 / scale,
-    }
-
-
-def scipy_bands(train: np.ndarray) -> dict[str, float]:
-    rate = np.bincount((train * 1000 + 1e-6).astype(int), minlength=int(DURATION * 1000)) * 1000.0
-    frequencies, power = signal.periodogram(rate, 1000.0)
-    spans = {name: np.searchsorted(frequencies, band) for name, band in BANDS.items()}
-    return {name: power[low:high].mean() for name, (low, high) in spans.items()}
-
-
 def numpy_histograms(train: np.ndarray) -> np.ndarray:
     snippets = np.split(train, np.searchsorted(train, SNIPPETS[1:]))
     # The nudge puts an interval of exactly 0.1 s in the bin that starts there.
@@ -71,6 +40,7 @@ def run() -> Iterator[Row]:
     neo_trains = [neo.SpikeTrain(times, units="s", t_stop=DURATION) for times in arrays]
     support, windows = nap.IntervalSet(0, DURATION), nap.IntervalSet(TRIALS, TRIALS + 2)
     blocks = [trains.block(start, start + BLOCK) for start in range(0, len(trains), BLOCK)]
+    periodogram = partial(usual_script.band_powers, duration=DURATION, method="periodogram")
     histograms = partial(snippet_histograms, onsets=SNIPPETS, duration=3.0, edges=EDGES)
     counts = partial(count_in_windows, starts=TRIALS, bin_size=0.01, n_bins=200)
 
@@ -82,11 +52,11 @@ def run() -> Iterator[Row]:
         ]
         cases: list[tuple[str, str, float, Callable, list, Callable]] = [
             (
-                "Interval statistics", "Elephant", 30, elephant_statistics, neo_trains,
+                "Interval statistics", "Elephant", 30, usual_script.interval_statistics, neo_trains,
                 lambda: join_columns(run_all(interval_statistics, unit_blocks(trains))),
             ),
             (
-                "Band powers", "SciPy periodogram", 10, scipy_bands, arrays,
+                "Band powers", "SciPy periodogram", 10, periodogram, arrays,
                 lambda: join_columns(run_all(band_powers, unit_blocks(trains))),
             ),
             (

@@ -2,8 +2,6 @@
 
 import itertools
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +12,7 @@ import pandas as pd
 
 import spikelake
 from benchmarks.large_lake import build, million_units, simulated_session
-from benchmarks.timing import CORES, Row, best_time
+from benchmarks.timing import CORES, SPIKELAKE, Row, best_time, cost
 
 TABLES = ("units", "spike_stats", "cell_types")
 JOIN = """
@@ -64,7 +62,7 @@ def measure(scratch: Path, large: str) -> Iterator[Row]:
         pd.DataFrame({"unit_id": range(len(times)), "spike_time": times}).floordiv(
             [20, 1e-6]
         ).to_parquet(path)
-        _command("ingest", path, "--time-unit", "us", "--lake", lake)
+        cost(*SPIKELAKE, "ingest", path, "--time-unit", "us", "--lake", lake)
 
     tasks: dict[str, tuple[Callable[[str], object], int]] = {
         "Opening it and counting sessions, in Python": (
@@ -72,7 +70,7 @@ def measure(scratch: Path, large: str) -> Iterator[Row]:
             15,
         ),
         "The same, by command": (
-            lambda lake: _command("sql", "SELECT count(*) FROM sessions", "--lake", lake),
+            lambda lake: cost(*SPIKELAKE, "sql", "SELECT count(*) FROM sessions", "--lake", lake),
             7,
         ),
         "Adding a session, in Python": (add, 32),
@@ -92,9 +90,3 @@ def _mean_time(work: Callable[[str], object], lake: str, repeats: int) -> float:
         work(lake)
         times.append(time.perf_counter() - start)
     return statistics.mean(times)
-
-
-def _command(*arguments: object) -> None:
-    subprocess.run(
-        [sys.executable, "-m", "spikelake", *map(str, arguments)], check=True, capture_output=True
-    )

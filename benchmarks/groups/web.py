@@ -1,9 +1,6 @@
 """Pages on a simulated lake of 1 million units."""
 
 import itertools
-import re
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -14,8 +11,9 @@ from pathlib import Path
 import httpx
 
 import spikelake
+from benchmarks.explorer import served
 from benchmarks.large_lake import million_units
-from benchmarks.timing import CORES, Row, best_time
+from benchmarks.timing import CORES, SPIKELAKE, Row, best_time, cost
 from spikelake.catalog.views import literal
 from spikelake.web.edition import Editions
 from spikelake.web.pages.units import Selection, bare_query
@@ -32,8 +30,7 @@ SELECTIONS = {
 def run() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         demo = str(Path(scratch, "demo"))
-        command = [sys.executable, "-m", "spikelake", "demo", "--lake", demo]
-        subprocess.run(command, cwd=scratch, check=True, capture_output=True)
+        cost(*SPIKELAKE, "demo", "--lake", demo, cwd=Path(scratch))
         yield from measure(demo, million_units())
 
 
@@ -69,7 +66,7 @@ def measure(demo: str, large: str) -> Iterator[Row]:
         "SQL": (str(httpx.URL("/sql", params={"sql": CENSUS})), partial(ask, CENSUS)),
     }
     lake.status()  # Its imports are no part of a bare query.
-    with _served(demo) as on_demo, _served(large) as on_large:
+    with _timer(demo) as on_demo, _timer(large) as on_large:
         for task, (path, direct) in pages.items():
             bare, small, big = best_time(direct, most=3), on_demo(path), on_large(path)
             for when, usual, ours in zip(("", ", first after a commit"), small, big, strict=True):
@@ -89,25 +86,19 @@ def _neighbours(unit_id: str) -> str:
 
 
 @contextmanager
-def _served(lake: str) -> Iterator[Callable[[str], tuple[float, float]]]:
+def _timer(lake: str) -> Iterator[Callable[[str], tuple[float, float]]]:
     """Yield a timer of a page as it usually loads, and after a commit. No unit is visited twice."""
     chosen = "SELECT unit_id FROM units ORDER BY hash(unit_id) LIMIT 50"
     units = itertools.cycle(spikelake.open(lake).database().rows(chosen))
-    command = [sys.executable, "-m", "spikelake", "serve", "--port", "0", "--lake", lake]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            [url] = re.findall(r"http://\S+", server.stdout.readline())
-            with httpx.Client(base_url=url, timeout=300, trust_env=False) as client:
+    with served(lake) as client:
 
-                def load(path: str) -> None:
-                    client.get(path.format(unit=next(units)[0])).raise_for_status()
+        def load(path: str) -> None:
+            client.get(path.format(unit=next(units)[0])).raise_for_status()
 
-                def timed(path: str) -> tuple[float, float]:
-                    load(path)
-                    usual = best_time(lambda: load(path), most=5)
-                    spikelake.open(lake).tag(f"benchmark-{time.time_ns()}")
-                    return usual, best_time(lambda: load(path), most=1)
+        def timed(path: str) -> tuple[float, float]:
+            load(path)
+            usual = best_time(lambda: load(path), most=5)
+            spikelake.open(lake).tag(f"benchmark-{time.time_ns()}")
+            return usual, best_time(lambda: load(path), most=1)
 
-                yield timed
-        finally:
-            server.terminate()
+        yield timed
