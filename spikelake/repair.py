@@ -148,7 +148,7 @@ def repair_trials(trials: Any, span: tuple[float, float] | None, notes: list[str
         faults["outside the span of the spikes"] = (starts > span[1]) | (stops < span[0])
     for fault, rows in faults.items():
         if rows.any():
-            which = "" if rows.all() else f" (rows {some(numbers[rows])})"
+            which = "" if rows.all() else f" (row{'s' * int(rows.sum() > 1)} {some(numbers[rows])})"
             notes.append(f"{counted(int(rows.sum()), 'trial')} {fault}{which}")
     table = table.reset_index(drop=True)
     table["start_time"], table["stop_time"] = starts, np.where(stops < starts, np.nan, stops)

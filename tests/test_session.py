@@ -49,7 +49,7 @@ def test_assumed_observation_is_widened_only_by_trials_that_overlap_the_spikes()
     trials = {"start_time": [0, 9, 50], "stop_time": [2, 12, 51]}
     session = Session("s", [[1.0], [10.0]], trials=trials)
     assert session.observed[0].tolist() == [[0, 12]]
-    assert "1 trial outside the span of the spikes (rows 3)" in session.notes
+    assert "1 trial outside the span of the spikes (row 3)" in session.notes
     assert "assumed that observed time runs from 0 to 12 s" in session.notes
 
 

@@ -12,8 +12,7 @@ from spikelake.catalog.schema import check_name
 from spikelake.catalog.snapshot import Draft, Output, Slot, Snapshot
 from spikelake.catalog.sql import Database
 from spikelake.errors import InputError, SpikelakeError, counted, some
-from spikelake.featurestore.feature import FEATURES, find_feature
-from spikelake.featurestore.storing import Order, store_features
+from spikelake.featurestore.feature import FEATURES, Order, find_feature
 from spikelake.hashing import hash_values
 from spikelake.report import Report, progress
 from spikelake.steps.execution import batches, run_tasks
@@ -145,6 +144,8 @@ def update_features(
 
     with progress("Computing features", len(work)) as advance:
         for batch in batches(work, lambda item: item[0].info["n_spikes"]):
+            from spikelake.featurestore.storing import store_features
+
             tasks = [
                 partial(store_features, catalog.storage, stored, [r.order(stored) for r in stale])
                 for stored, stale in batch

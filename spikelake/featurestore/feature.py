@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar, get_type_hints
 import numpy as np
 
 from spikelake.catalog.schema import Table
+from spikelake.catalog.snapshot import Slot
 from spikelake.errors import InputError, NotApplicable, NotFoundError
 from spikelake.session import Session
 from spikelake.steps.step import Parameters, Step, parse
@@ -95,6 +96,16 @@ class Feature:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find_feature, (self.name,)
+
+
+@dataclass(frozen=True)
+class Order:
+    """One feature of one session, with all that a worker needs to make its output."""
+
+    feature: Feature
+    slot: Slot
+    key: str
+    info: Mapping[str, Any]
 
 
 FEATURES: dict[str, Feature] = {}

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,13 +10,13 @@ import numpy as np
 from spikelake.catalog.array_views import axes_table, write_axes
 from spikelake.catalog.arrays import ArrayWriter, shard_rows
 from spikelake.catalog.sessions import read_session, unit_ids_of
-from spikelake.catalog.snapshot import Output, Slot
+from spikelake.catalog.snapshot import Output
 from spikelake.catalog.storage import Storage
 from spikelake.catalog.tables import write_table
 from spikelake.errors import NotApplicable, SpikelakeError
 from spikelake.featurestore.binning import MISSING
 from spikelake.featurestore.context import Context, within
-from spikelake.featurestore.feature import Annotated, ArrayPlan, Feature, TablePlan
+from spikelake.featurestore.feature import Annotated, ArrayPlan, Order, TablePlan
 from spikelake.session import Session
 from spikelake.steps.execution import run_all
 from spikelake.trains import SpikeTrains
@@ -25,16 +24,6 @@ from spikelake.trains import SpikeTrains
 BLOCK_UNITS = 32
 BLOCK_SPIKES = 250_000
 Result = TypeVar("Result")
-
-
-@dataclass(frozen=True)
-class Order:
-    """One feature of one session, with all that a worker needs to make its output."""
-
-    feature: Feature
-    slot: Slot
-    key: str
-    info: Mapping[str, Any]
 
 
 def store_features(
