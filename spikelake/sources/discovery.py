@@ -22,6 +22,8 @@ from spikelake.sources.registry import formats
 
 # Phy is opened by these, so people name them for their folder.
 PHY_FILES = ("params.py", "spike_times.npy")
+# What Python makes of the bytes in a name that it cannot decode, and no table can hold.
+UNDECODED = re.compile(r"[\udc80-\udcff]")
 FIELDS = ("subject", "session", "probe")
 
 
@@ -117,8 +119,10 @@ def discover(
 
 
 def _matching(pattern: Path) -> list[Path]:
+    """Expand a glob from its last real folder, whose name may have brackets."""
     pattern = pattern.absolute()
-    return sorted(Path(pattern.anchor).glob(str(pattern.relative_to(pattern.anchor))))
+    base = next((folder for folder in pattern.parents if folder.is_dir()), None)
+    return sorted(base.glob(str(pattern.relative_to(base)))) if base else []
 
 
 def _search(path: Path, named: bool, report: Report) -> Iterator[tuple[Path, Format | None]]:
@@ -152,6 +156,10 @@ def _assemble(kinds: Mapping[Path, Format], names: Naming, report: Report) -> li
     for path, kind in kinds.items():
         try:
             with naming(path):
+                if UNDECODED.search(str(path)):
+                    raise InputError(
+                        "the path is not in this locale's encoding. Rename it, or set PYTHONUTF8=1."
+                    )
                 fields = names.of(path, is_sorting=kind is PHY)
         except InputError as error:
             report.failures.append(str(error))

@@ -142,9 +142,11 @@ def _under_header(cells: pd.DataFrame) -> pd.DataFrame:
     """Keep the data: no empty row or column, comment, repeat of the header, or closing total."""
     cells = cells.fillna("").apply(lambda column: column.str.strip())
     cells = cells.loc[:, (cells != "").any()]
-    header, filled = cells.iloc[0], ~cells.isin(["", "-"])
+    header, cells = cells.iloc[0], cells.iloc[1:]
+    filled = ~cells.isin(["", "-"])
     comment = cells.iloc[:, 0].str.startswith(("#", "```")) & ~filled.iloc[:, 1:].any(axis=1)
-    cells = cells[filled.any(axis=1) & (cells != header).any(axis=1) & ~comment]
+    repeat = cells.isin({column: [word] for column, word in header.items()}).all(axis=1)
+    cells = cells[filled.any(axis=1) & ~repeat & ~comment]
     if len(cells) and TOTAL.fullmatch(cells.iloc[-1, 0]):
         cells = cells.iloc[:-1]
     if len(cells) and not cells.iloc[0].str.contains(r"\d").any():
