@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.snapshot import Output, Slot, Snapshot
 from spikelake.catalog.sql import Database
-from spikelake.errors import InputError, NotFoundError
+from spikelake.errors import InputError, NotFoundError, some
 from spikelake.models import kinds
 from spikelake.report import Report
 from spikelake.steps.step import Parameters, Step, parse
@@ -82,10 +82,30 @@ def fit_model(
 ) -> Report:
     """Fit any model. A name stays with its family, whose tables and serving it may hold."""
     job, name = find_job(model), name or model
-    taken = catalog.snapshot().get(Slot("fit", name))
+    before = catalog.snapshot()
+    taken = before.get(Slot("fit", name))
     if taken and find_job(taken.info["step"]).family != job.family:
         raise InputError(f"{name!r} names a {taken.info['step']} model. Choose another with --as.")
-    return job.fit(catalog, job.step(model, settings), name=name, labels=labels, where=where)
+    report = job.fit(catalog, job.step(model, settings), name=name, labels=labels, where=where)
+    if taken and (lost := _lost_choices(taken, catalog.snapshot().fit(name))):
+        report.notes.append(
+            f"{name} replaces a fit with {some(lost)}. Version {before.version} still has that one; "
+            "--as keeps both."
+        )
+    return report
+
+
+def _lost_choices(old: Output, new: Output) -> list[str]:
+    was, now = (
+        {
+            "model": info["step"],
+            "labels": info.get("scheme"),
+            "where": info["where"],
+            **info["parameters"],
+        }
+        for info in (old.info, new.info)
+    )
+    return [f"{key}={was[key]!r}" for key in was if key in now and was[key] != now[key]]
 
 
 def save_figures(catalog: Catalog, name: str, folder: Path) -> str:

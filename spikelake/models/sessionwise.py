@@ -215,7 +215,7 @@ def _remarks(outputs: list[Output]) -> Iterator[str]:
     sessions: dict[str, list[str]] = {}
     for output in outputs:
         skipped = output.info.get("skipped")
-        remarks = [f"skipped, because {skipped}"] if skipped else output.info.get("notes", ())
+        remarks = [f"skipped ({skipped.rstrip('.')})"] if skipped else output.info.get("notes", ())
         for remark in dict.fromkeys(remarks):
             sessions.setdefault(remark, []).append(output.slot.session_id)
     return (f"{some(ids, 2)}: {remark}" for remark, ids in sessions.items())

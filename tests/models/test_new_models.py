@@ -1,4 +1,4 @@
-"""A model is one file in `spikelake/models/kinds`, as those in `new_kinds` would be."""
+"""A model is one file in `spikelake/models/kinds`, as the one in `new_kinds` would be."""
 
 from pathlib import Path
 
@@ -6,26 +6,13 @@ import pytest
 
 from spikelake import Session
 from spikelake.models import kinds
-from tests.support import label_with_truth, planted_session, rows, value
+from tests.support import rows, value
 
 
 @pytest.fixture(autouse=True)
 def new_kinds(monkeypatch):
     folders = [*kinds.__path__, str(Path(__file__).with_name("new_kinds"))]
     monkeypatch.setattr(kinds, "__path__", folders)
-
-
-def test_one_file_gives_a_classifier_its_scores_and_predictions(lake):
-    lake.add([planted_session(seed) for seed in range(3)])
-    label_with_truth(lake)
-    lake.fit("centroid", sharpness=20)
-    assert rows(lake, "SELECT kind, split_by, balanced_accuracy FROM models") == [
-        ("centroid", "subject", 1)
-    ]
-    lake.add(planted_session(3, ["SST", "E"]))
-    lake.predict("centroid")
-    served = "SELECT label FROM cell_types WHERE model = 'centroid' ORDER BY unit_id"
-    assert rows(lake, served) == [("SST",), ("E",)]
 
 
 def test_one_file_gives_another_model_its_table_and_status(lake):

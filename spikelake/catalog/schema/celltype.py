@@ -39,7 +39,7 @@ TABLES = {
         metric   VARCHAR  Such as balanced_accuracy, recall, calibration_error or subject_alone
         label    VARCHAR  The class, for recall
         value    DOUBLE   The figure
-        low      DOUBLE   The start of its 95% interval, from resampling the held-out groups
+        low      DOUBLE   The start of its 95% interval, from resampling three or more held-out groups
         high     DOUBLE   The end of that interval
         meaning  VARCHAR  What the figure is, in words
         """,

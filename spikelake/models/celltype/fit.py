@@ -153,7 +153,10 @@ def _scored(name: str, step: Step, sample: Sample, grouping: Grouping) -> tuple[
         "model_calibration": {**card.calibration(result)},
     }
     low, high = figures.loc[0, ["low", "high"]]
+    interval = (
+        "too few for an interval" if np.isnan(low) else f"95% interval {low:.3f} to {high:.3f}"
+    )
     return tables, (
         f"balanced accuracy {result.balanced_accuracy:.3f} on held-out {grouping.level}s "
-        f"(chance {1 / len(sample.classes):.3f}; 95% interval {low:.3f} to {high:.3f})"
+        f"(chance {1 / len(sample.classes):.3f}; {interval})"
     )

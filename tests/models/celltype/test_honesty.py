@@ -92,6 +92,13 @@ def test_intervals_and_p_values_count_animals_and_not_their_units(lake):
     assert "9 permutations of the labels among subjects, refitting" in card["meaning"]["p_value"]
 
 
+def test_one_held_out_animal_gives_no_interval(lake):
+    lake.add([planted_session(seed) for seed in range(3)])
+    label_with_truth(lake)
+    assert "too few for an interval" in str(lake.fit("logreg", splits=1))
+    assert value(lake, "SELECT count(low) + count(high) FROM model_cards") == 0
+
+
 def test_a_cluster_gives_the_same_fit(lake, cluster):
     lake.add([planted_session(seed) for seed in range(3)])
     label_with_truth(lake)

@@ -124,6 +124,13 @@ def test_one_command_compares_the_models_on_shared_splits(mice, tmp_path, run):
     assert "MODEL.NAME" in run(mice, "compare", tmp_path, "--set", "epochs=3", fails=True)
 
 
+def test_a_comparison_replaces_no_file(mice, tmp_path):
+    (tmp_path / "scores.csv").write_text("mine")
+    with pytest.raises(SpikelakeError, match="Name a new folder"):
+        mice.compare(tmp_path, "logreg")
+    assert (tmp_path / "scores.csv").read_text() == "mine"
+
+
 def test_fine_labels_merge_only_into_classes_that_hold_them_whole(mice):
     with pytest.raises(SpikelakeError, match="the units of I do not have exactly one class"):
         mice.fit("logreg", labels="sign", merge="cell_class")

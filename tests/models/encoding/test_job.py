@@ -118,7 +118,7 @@ def test_predict_adds_units_and_other_settings_replace_them(lake):
     lake.predict("Ann's fit", where="source_unit_id = 'late'")
     assert "up to date" in str(lake.fit("ln", **own))
     assert sorted(scores(lake).index) == ["early", "late"]
-    lake.fit("glm", **own)
+    assert "replaces a fit with model='ln'. Version" in lake.fit("glm", **own).notes[-1]
     assert scores(lake)["kind"].to_dict() == {"early": "glm"}
     assert rows(lake, "SELECT model, kind FROM encoding_models") == [("Ann's fit", "glm")]
 

@@ -17,7 +17,7 @@ from spikelake.errors import InputError, counted, some
 from spikelake.models.celltype.inputs import Inputs
 from spikelake.models.celltype.job import JobParameters, classifiers, find_classifier
 from spikelake.models.celltype.labelled import Training, choose_scheme
-from spikelake.models.celltype.paper.folder import Folder
+from spikelake.models.celltype.paper.folder import Folder, insist_on_new
 from spikelake.models.celltype.readers import STATISTICS
 from spikelake.models.celltype.scoring import card
 from spikelake.models.celltype.scoring.evaluation import Evaluation, Sample, evaluate
@@ -46,6 +46,7 @@ def compare(
 ) -> Report:
     """Write the comparison to a folder. The lake gains features, but no fitted model."""
     steps, report = _steps(models or classifiers(), settings or {}), Report()
+    insist_on_new(output)
     other = _earlier_ranking(against) if against else None
     samples, scheme = _shared_samples(catalog, steps, labels, where, report)
     sample, shared = samples["logreg"], steps["logreg"].parameters

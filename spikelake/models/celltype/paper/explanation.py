@@ -14,7 +14,7 @@ from spikelake.models.celltype import Lolcat
 from spikelake.models.celltype.fitted import load_fitted
 from spikelake.models.celltype.inputs import Inputs, stack
 from spikelake.models.celltype.job import step_of
-from spikelake.models.celltype.paper.folder import Folder
+from spikelake.models.celltype.paper.folder import Folder, insist_on_new
 from spikelake.models.celltype.paper.probes import Probes
 from spikelake.models.celltype.readers import snippet_times
 from spikelake.plots import celltype as plots
@@ -35,6 +35,7 @@ def explain(catalog: Catalog, name: str, output: Path, *, umap: bool = False) ->
         raise InputError(f"{name} is a {fit.info['step']} model. Only lolcat has explanations.")
     if umap and not find_spec("umap"):
         raise InputError("--umap needs umap-learn: install spikelake[paper].")
+    insist_on_new(output)
     units = database.frame(f"""
         SELECT unit_id, session_id, modality, label, fold IS NOT DISTINCT FROM 0 AS tested
         FROM model_units JOIN units USING (unit_id, spike_hash) JOIN sessions USING (session_id)
@@ -60,6 +61,8 @@ def explain(catalog: Catalog, name: str, output: Path, *, umap: bool = False) ->
     )
     if not probes.right.any():
         raise InputError(f"{name} types no test unit right, so there is nothing to explain.")
+    if umap and probes.right.sum() < FEWEST_FOR_UMAP:
+        raise InputError(f"UMAP needs {FEWEST_FOR_UMAP} test units typed right. Leave --umap out.")
     folder = Folder(output, fit.info["modality"])
     _attention(probes, folder, histograms[~tested], labels[~tested])
     edges = stored.group("snippets")
@@ -119,8 +122,6 @@ def _conditions(probes: Probes, folder: Folder, database: Database, sessions: np
 
 
 def _umap(probes: Probes, folder: Folder) -> None:
-    if probes.right.sum() < FEWEST_FOR_UMAP:
-        raise InputError(f"UMAP needs {FEWEST_FOR_UMAP} test units typed right. Leave --umap out.")
     from umap import UMAP
 
     labels, vectors = probes.labels[probes.right], probes.model.transform(probes.histograms)

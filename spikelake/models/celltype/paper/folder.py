@@ -7,8 +7,15 @@ from typing import Any
 
 import pandas as pd
 
+from spikelake.errors import InputError
 from spikelake.plots.style import save_png, style, titled
 from spikelake.sources.exports.files import inert
+
+
+def insist_on_new(path: Path) -> None:
+    """Refuse a folder whose files could be replaced, or be taken for part of the new results."""
+    if path.is_file() or any(own.suffix in (".csv", ".png", ".txt") for own in path.glob("*")):
+        raise InputError(f"{path} already holds files. Name a new folder, or delete that one.")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from spikelake.models.celltype.scoring.evaluation import Evaluation
 from spikelake.models.celltype.scoring.splits import Grouping, label_grouping, permuted
 
 RESAMPLES, PERMUTATIONS, CALIBRATION_BINS = 1000, 999, 10
+FEWEST_RESAMPLED = 3  # Resampling one or two groups would claim a certainty that is not there.
 MEANINGS = {
     "balanced_accuracy": "Mean recall over the classes",
     "recall": "The share of this class that was given its label",
@@ -83,7 +84,8 @@ def _with_intervals(
 
     def row_of(metric: str, values: np.ndarray, label: str | None = None) -> dict[str, Any]:
         # A resample that lacks a class has no balanced accuracy.
-        low, high = pd.Series(values[1:].ravel()).quantile([0.025, 0.975])
+        resampled = values[1:].ravel() if len(names) >= FEWEST_RESAMPLED else [np.nan]
+        low, high = pd.Series(resampled).quantile([0.025, 0.975])
         return {"metric": metric, "label": label, "value": values.flat[0], "low": low, "high": high}
 
     said, (stated, right, bins) = result.assessment, _stated(result)
