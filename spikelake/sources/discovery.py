@@ -38,9 +38,12 @@ class Found:
     probes: Mapping[str, Path] = field(default_factory=dict, hash=False)
 
     @property
+    def parts(self) -> list[Path]:
+        return list(self.probes.values()) or [self.path]
+
+    @property
     def files(self) -> list[Path]:
-        parts = list(self.probes.values()) or [self.path]
-        listed = (file for part in parts for file in (part, *self.format.companions(part)))
+        listed = (file for part in self.parts for file in (part, *self.format.companions(part)))
         return [file for file in listed if not file.is_dir()]
 
     def read(self, declared: Declared) -> Recording:

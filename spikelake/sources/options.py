@@ -1,5 +1,6 @@
 """What a user declares about recordings, beyond what their files say."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -7,11 +8,12 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveFloat, model_validator
 
-from spikelake.errors import InputError
+from spikelake.errors import InputError, counted
 from spikelake.sources.discovery import Found, Naming
 from spikelake.sources.format import Declared, Recording, naming
 from spikelake.sources.nwb import NWB
 from spikelake.sources.nwb_series import read_series
+from spikelake.sources.phy import PHY, stated_sample_rate
 from spikelake.sources.publishing import DEFAULT_DATASET
 from spikelake.sources.side_tables import add_unit_table, read_intervals, read_trials
 from spikelake.sources.spike_table import SPIKE_TABLE
@@ -54,6 +56,23 @@ class IngestOptions(Parameters):
     @property
     def declared(self) -> Declared:
         return Declared(self.sample_rate, self.time_unit)
+
+    def check_fit(self, recordings: Sequence[Found]) -> None:
+        """Refuse options that can be true of only one of several recordings."""
+        if len(recordings) < 2:
+            return
+        if own := [*self.files, *(name for name in ("session", "replace") if getattr(self, name))]:
+            raise InputError(
+                f"--{own[0]} describes one recording, but there are "
+                f"{counted(len(recordings), 'recording')} here. Ingest them one at a time."
+            )
+        sortings = (found for found in recordings if self.sample_rate and found.format is PHY)
+        for folder in (folder for found in sortings for folder in found.parts):
+            if (stated := stated_sample_rate(folder)) not in (None, self.sample_rate):
+                raise InputError(
+                    f"{folder} states a sample rate of {stated} Hz. Give --sample-rate only with "
+                    "the recordings that lack one, or with this one alone to overrule it."
+                )
 
     def fingerprint(self, found: Found) -> str:
         """Return a key that changes whenever reading the recording might give another result."""

@@ -185,8 +185,7 @@ def _vectors(columns: Columns) -> list[Any]:
                 else np.array(values.tolist())
             )
         else:
-            # As an array, since hdmf would check a list cell by cell.
-            data = values.astype(object).where(values.notna(), "").map(_text).to_numpy(object)
+            data = [_text(cell) for cell in values.astype(object).where(values.notna(), "")]
         vectors[safe] = VectorData(name=safe, description=description, data=data)
     return list(vectors.values())
 
