@@ -8,11 +8,10 @@ https://github.com/ywcui1990/pyNIM.
     spikelake fit nim --figures figures
 """
 
-import os
-import sys
 from pathlib import Path
 
 import numpy as np
+from local_copy import data_folder
 from scipy.io import loadmat
 
 import spikelake
@@ -49,8 +48,4 @@ def read_lgn(folder: Path) -> spikelake.Session:
 
 
 if __name__ == "__main__":
-    default = Path(os.environ.get("SPIKELAKE_TEST_DATA", "../shared"), "data", "lgn-butts")
-    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else default
-    if not (folder / "LGN_FFdata.mat").is_file():
-        sys.exit(f"There is no LGN_FFdata.mat in {folder}. Name the folder that holds it.")
-    print(spikelake.open().add(read_lgn(folder), dataset="lgn"))
+    print(spikelake.open().add(read_lgn(data_folder("lgn-butts")), dataset="lgn"))

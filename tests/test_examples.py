@@ -1,13 +1,11 @@
 """The scripts that load real data sets give the counts that their sources state."""
 
-import runpy
-import sys
-
 import numpy as np
 import pytest
 from scipy.io import loadmat
 
-from tests.support import ROOT, rows, value
+from tests.manual.runner import run_script
+from tests.support import rows, value
 
 COUNTS = "SELECT count(DISTINCT session_id), count(*), sum(n_spikes) FROM units"
 CLASSES = "SELECT label, count(*) FROM labels WHERE scheme = 'cell_class' GROUP BY ALL"
@@ -15,13 +13,8 @@ CLASSES = "SELECT label, count(*) FROM labels WHERE scheme = 'cell_class' GROUP 
 
 @pytest.fixture
 def example(lake, shared, monkeypatch):
-    def run(name):
-        monkeypatch.setenv("SPIKELAKE_LAKE", lake.path)
-        monkeypatch.setattr(sys, "argv", [name])
-        monkeypatch.syspath_prepend(ROOT / "examples")
-        runpy.run_path(ROOT / "examples" / name, run_name="__main__")
-
-    return run
+    monkeypatch.setenv("SPIKELAKE_LAKE", lake.path)
+    return lambda name: run_script(f"examples/{name}")
 
 
 def test_hippocampus(lake, example):
