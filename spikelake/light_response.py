@@ -1,6 +1,5 @@
 """How units answer brief light pulses. Readers label from it, and a feature stores it."""
 
-from statistics import median
 from typing import Literal
 
 import numpy as np
@@ -44,18 +43,20 @@ def light_responses(
     window = duration - 2 * MARGIN
     baseline = BASELINE if rule == "strict" else window
     edges = np.array([-BASELINE_LEAD - baseline, -BASELINE_LEAD, MARGIN, MARGIN + window])
-    counts, latency = np.zeros((4, len(trains))), np.full(len(trains), np.nan)
-    pairs = zip(split(trains.times, trains.offsets), trains.observations(), strict=True)
-    for unit, (train, observed) in enumerate(pairs):
-        begun = observed[:, :1] <= onsets + edges[0]
-        seen = onsets[(begun & (onsets + edges[-1] <= observed[:, 1:])).any(axis=0)]
-        early, late, first, last = np.searchsorted(train, seen + edges[:, None])
-        answered = last > first
-        counts[:, unit] = len(seen), (late - early).sum(), (last - first).sum(), answered.sum()
-        if delays := (train[first[answered]] - seen[answered]).tolist():
-            latency[unit] = median(delays)  # On so few values, NumPy's costs more than the rest.
+    moments = onsets + edges[:, None]
+    # A pulse's four moments lie close together, and so in that order are the quickest to find.
+    places = [train.searchsorted(moments.T) for train in split(trains.times, trains.offsets)]
+    early, late, first, last = np.moveaxis(places, 2, 0) + trains.offsets[:-1, None]
+    seen = _observed(trains, moments[0], moments[-1])
+    fired = seen & (last > first)
+    delays = np.full(seen.shape, np.inf)
+    delays[fired] = trains.times[first[fired]] - onsets[fired.nonzero()[1]]
 
-    n_pulses, before, during, answered = counts
+    n_pulses, answered = seen.sum(axis=1), fired.sum(axis=1)
+    before, during = (late - early).sum(axis=1, where=seen), (last - first).sum(axis=1, where=seen)
+    middle = np.column_stack([(answered - 1) // 2, answered // 2])
+    medians = np.take_along_axis(np.sort(delays), middle, axis=1).mean(axis=1)
+    latency = np.where(answered > 0, medians, np.nan)
     pulses = np.where(n_pulses > 0, n_pulses, np.nan)
     baseline_rate, evoked_rate = before / pulses / baseline, during / pulses / window
     # A silent baseline counts as one spike, or a single evoked spike would be certain.
@@ -68,7 +69,7 @@ def light_responses(
     else:
         responds = evoked_rate / (baseline_rate + 1) > LEAST_RATIO
     return {
-        "n_pulses": n_pulses.astype(np.int64),
+        "n_pulses": n_pulses,
         "baseline_rate": baseline_rate,
         "evoked_rate": evoked_rate,
         "reliability": reliability,
@@ -76,3 +77,13 @@ def light_responses(
         "p_value": p_value,
         "responds": responds,
     }
+
+
+def _observed(trains: SpikeTrains, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """Say which windows lie within one observed interval (unit, window)."""
+    bounds = trains.observed_offsets
+    pieces = trains.observed[bounds[0] : bounds[-1]]
+    piece, window = ((pieces[:, :1] <= starts) & (stops <= pieces[:, 1:])).nonzero()
+    seen = np.zeros((len(trains), len(starts)), bool)
+    seen[np.repeat(np.arange(len(trains)), np.diff(bounds))[piece], window] = True
+    return seen

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field
 from spikelake.compiled import inlined
 
 MISSING = -1
-NEAR = 8
+NEAR, FAR = 8, 64
 SMALLEST_BIN = 1e-6
 
 
@@ -54,6 +54,12 @@ def first_from(times: np.ndarray, low: int, high: int, time: float) -> int:
         for ahead in range(NEAR):
             before += times[np.uint64(low + ahead)] < time
         if before < NEAR:
+            return low + before
+    if low + FAR <= high:  # With SIMD, this many still cost less than a search.
+        before = 0
+        for ahead in range(FAR):
+            before += times[np.uint64(low + ahead)] < time
+        if before < FAR:
             return low + before
     step = NEAR
     while low + step < high and times[np.uint64(low + step)] < time:

@@ -137,9 +137,10 @@ class Stimulus:
 
     def conditions(self, by: Sequence[str] | None = None) -> Conditions:
         columns, groups = self.columns(by), np.zeros(len(self.trials), np.int64)
-        if not columns.columns.empty:
-            # A blank sweep has no value in these columns, and is a condition of its own.
-            groups += columns.groupby(list(columns), dropna=False).ngroup().to_numpy()
+        for _, values in columns.items():
+            # A blank sweep has no value in these columns, and is a last condition of its own.
+            codes, levels = pd.factorize(values, sort=True, use_na_sentinel=False)
+            groups = pd.factorize(groups * len(levels) + codes, sort=True)[0]
         firsts = np.unique(groups, return_index=True)[1]
         return Conditions(groups, columns.iloc[firsts].reset_index(drop=True))
 
@@ -172,29 +173,35 @@ def stimuli(
     session: Session, parameters: TrialParameters, *, valid_only: bool = True
 ) -> list[Stimulus]:
     """Return each stimulus whose window has a known length."""
-    trials = session.trials.assign(
-        trial_id=session.trials.index, onset=_onsets(session, parameters)
-    )
-    trials = trials.dropna(subset="onset").sort_values("onset", kind="stable")
-    if valid_only and "is_invalid" in trials:
-        trials = trials[trials["is_invalid"] != True]  # noqa: E712 (it may be missing, too)
+    trials, onsets = session.trials, _onsets(session, parameters)
     by = list(getattr(parameters, "by", None) or ())
+    columns = {name: values.array for name, values in trials.items()}
+    columns |= {"trial_id": trials.index.array, "onset": onsets}
     for column in by:
-        if column not in trials:
-            raise NotApplicable(str(NotFoundError("trial column", column, session.trials)))
-    wanted = f"{' and '.join(by)}, and a known length" if by else "a known length; set stop"
+        if column not in columns:
+            raise NotApplicable(str(NotFoundError("trial column", column, trials)))
+    usable = ~np.isnan(onsets)
+    if valid_only and "is_invalid" in trials:
+        usable &= ~trials["is_invalid"].isin([True]).to_numpy()
+    present = {name: ~pd.isna(values) for name, values in columns.items() if name != "stop_time"}
     found = []
-    for name, rows in trials.groupby("stimulus_name"):
-        rows = _join_movie_frames(
-            rows.dropna(axis=1, how="all").assign(stop_time=rows["stop_time"])
-        )
-        if not set(by) <= set(rows):  # The columns belong to another stimulus.
+    for name, rows in sorted(trials.groupby("stimulus_name").indices.items()):
+        rows = rows[usable[rows]]
+        rows = rows[np.argsort(onsets[rows], kind="stable")]
+        own = [c for c in columns if c == "stop_time" or present[c][rows].any()]
+        if not len(rows) or _all_excluded(onsets[rows], session.excluded):
             continue
-        stop = _typical_duration(rows) if parameters.stop is None else parameters.stop
-        if stop > parameters.start and not _all_excluded(rows["onset"], session.excluded):
-            found.append(Stimulus(str(name), rows, parameters.start, stop, parameters.stop is None))
+        table = pd.DataFrame({c: columns[c][rows] for c in own}, trials.index[rows], copy=False)
+        table = _join_movie_frames(table)
+        stop = _typical_duration(table) if parameters.stop is None else parameters.stop
+        # Columns that a stimulus lacks belong to another.
+        if stop > parameters.start and set(by) <= set(table):
+            found.append(
+                Stimulus(str(name), table, parameters.start, stop, parameters.stop is None)
+            )
     if not found:
-        raise NotApplicable("no trials" if trials.empty else f"no trial has {wanted}")
+        wanted = f"{' and '.join(by)}, and a known length" if by else "a known length; set stop"
+        raise NotApplicable(f"no trial has {wanted}" if usable.any() else "no trials")
     return found
 
 
@@ -241,10 +248,10 @@ def labels_along(dimension: str, table: pd.DataFrame) -> dict[str, Any]:
     return coords
 
 
-def _onsets(session: Session, parameters: TrialParameters) -> Any:
+def _onsets(session: Session, parameters: TrialParameters) -> np.ndarray:
     trials, align = session.trials, parameters.align
     if align is None or trials.empty:
-        return trials["start_time"]
+        return trials["start_time"].to_numpy()
     onsets = evaluate(trials, f"({align}\n)::DOUBLE").astype(float)
     if not on_the_clock(pd.Series(onsets, trials.index), trials["start_time"]):
         raise NotApplicable(
@@ -254,7 +261,7 @@ def _onsets(session: Session, parameters: TrialParameters) -> Any:
     return onsets
 
 
-def _all_excluded(onsets: pd.Series, excluded: np.ndarray) -> bool:
+def _all_excluded(onsets: np.ndarray, excluded: np.ndarray) -> bool:
     return bool((np.searchsorted(excluded.ravel(), onsets, "right") % 2).all())
 
 
@@ -270,17 +277,20 @@ def _plain(values: pd.Series) -> pd.Series:
 
 def _typical_duration(trials: pd.DataFrame) -> float:
     """Return the median length to a millisecond; without stop times, the median spacing."""
-    lengths = (trials["stop_time"] - trials["onset"]).dropna()
-    if lengths.empty:
-        lengths = (trials["start_time"].shift(-1) - trials["onset"]).dropna()
-    return round(float(lengths.median()), 3) if len(lengths) else math.nan
+    starts, stops, onsets = (
+        trials[name].to_numpy() for name in ("start_time", "stop_time", "onset")
+    )
+    for lengths in (stops - onsets, starts[1:] - onsets[:-1]):
+        if len(known := lengths[~np.isnan(lengths)]):
+            return round(float(np.median(known)), 3)
+    return math.nan
 
 
 def _join_movie_frames(trials: pd.DataFrame) -> pd.DataFrame:
     """Make each showing of a movie one trial, where the source has a row for each frame."""
     if "frame" not in trials or not trials["onset"].diff().median() < LONGEST_FRAME:
         return trials
-    restarts = trials["frame"] == trials["frame"].iloc[0]
-    showing = (restarts & ~restarts.shift(fill_value=False)).cumsum()
-    firsts = trials[~showing.duplicated()].drop(columns="frame")
-    return firsts.assign(stop_time=trials.groupby(showing)["stop_time"].max().to_numpy())
+    restarts = (trials["frame"] == trials["frame"].iloc[0]).to_numpy(bool, na_value=False)
+    firsts = np.flatnonzero(np.r_[True, restarts[1:] & ~restarts[:-1]])
+    stops = np.fmax.reduceat(trials["stop_time"].to_numpy(), firsts)
+    return trials.iloc[firsts].drop(columns="frame").assign(stop_time=stops)
