@@ -13,8 +13,10 @@ def balanced_draws(
 ) -> Iterator[np.ndarray]:
     """Yield batches of units for ever, drawing every class equally often."""
     weights = 1 / np.bincount(targets)[targets]
+    bounds = np.cumsum(weights / weights.sum())  # `rng.choice` would sum them at every step.
+    bounds /= bounds[-1]
     while True:
-        yield rng.choice(len(targets), size=size, p=weights / weights.sum())
+        yield bounds.searchsorted(rng.random(size), side="right")
 
 
 def first_factors(targets: np.ndarray) -> np.ndarray:

@@ -37,9 +37,9 @@ class Snippets:
         n_bins = self.rows.shape[1]
         total, products = np.zeros(n_bins), np.zeros((n_bins, n_bins))
         for rows in self.rows.split(EVALUATION_SNIPPETS):
-            block = rows.double()
-            total += block.sum(0).numpy()
-            products += (block.T @ block).numpy()
+            block = rows.double().numpy()
+            total += np.ones(len(block)) @ block
+            products += block.T @ block
         blur = gaussian_filter(np.eye(n_bins), (0, smoothing), mode="constant")
         blur = np.add.reduceat(blur, np.arange(0, n_bins, merge), axis=1)
         mean = total / len(self.rows) @ blur
@@ -83,38 +83,47 @@ class Trainer:
         return next(self.network.parameters()).device
 
     def standardise(self, histograms: Tensor) -> Tensor:
-        mixing, shift = (torch.from_numpy(a).to(self.device) for a in (self.mixing, self.shift))
-        return linear(histograms.to(self.device).float(), mixing.T, shift)
+        mixing, shift = self._scaling()
+        return linear(histograms.to(shift.device).float(), mixing.T, shift)
+
+    def _scaling(self) -> tuple[Tensor, Tensor]:
+        device = self.device
+        return torch.from_numpy(self.mixing).to(device), torch.from_numpy(self.shift).to(device)
 
     def evaluate(self, snippets: Snippets) -> Tensor:
         """Return each unit's logits from all of its snippets."""
-        return torch.cat(self._over(snippets, self.network))
+        pool, classify = self.network.pool, self.network.classifier
+        return self._over(snippets, lambda encoded, present: classify(pool(encoded, present)))
 
     def pooled(self, snippets: Snippets) -> Tensor:
         """Return what the heads sum for each unit, side by side."""
-        pool, encode = self.network.pool, self.network.encode
-        return torch.cat(self._over(snippets, lambda x, present: pool(encode(x), present)))
+        return self._over(snippets, self.network.pool)
 
     def attention(self, snippets: Snippets) -> Tensor:
         """Return the weight (snippet, head) of each of `snippets.rows`."""
 
-        def weights(x: Tensor, present: Tensor) -> Tensor:
-            by_head = self.network.pool.attention(self.network.encode(x), present)
-            return by_head.transpose(1, 2)[present]
+        def weights(encoded: Tensor, present: Tensor) -> Tensor:
+            return self.network.pool.attention(encoded, present).transpose(1, 2)[present]
 
-        return torch.cat(self._over(snippets, weights))
+        return self._over(snippets, weights)
 
     @one_thread()
     @torch.inference_mode()
-    def _over(self, snippets: Snippets, read: Callable[[Tensor, Tensor], Tensor]) -> list[Tensor]:
-        self.network.eval()
+    def _over(self, snippets: Snippets, read: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """Read the encoded snippets of a few units at a time."""
+        device, encoder = self.device, self.network.eval().encoder
+        # Standardising is linear, so the first layer can take it on at no cost.
+        first, later = encoder[0], encoder[1:]
+        mixing, shift = self._scaling()
+        slopes, bias = first.weight @ mixing.T, first(shift)
         step, results = max(1, EVALUATION_SNIPPETS // int(snippets.counts.max())), []
         for start in range(0, len(snippets), step):
             histograms, present = snippets.padded(
                 np.arange(start, min(start + step, len(snippets)))
             )
-            results.append(read(self.standardise(histograms), present.to(self.device)).cpu())
-        return results
+            encoded = later(linear(histograms.to(device).flatten(0, 1).float(), slopes, bias))
+            results.append(read(encoded.unflatten(0, present.shape), present.to(device)).cpu())
+        return torch.cat(results)
 
     @one_thread()
     def train(
