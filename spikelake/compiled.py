@@ -14,7 +14,7 @@ from spikelake.hashing import hash_values
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # All are stated, because an option that is not comes from whichever caller is compiled first.
-OPTIONS = {
+OPTIONS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",
     "fastmath": False,

@@ -46,7 +46,7 @@ def light_responses(
     moments = onsets + edges[:, None]
     # A pulse's four moments lie close together, and so in that order are the quickest to find.
     places = [train.searchsorted(moments.T) for train in split(trains.times, trains.offsets)]
-    early, late, first, last = np.moveaxis(places, 2, 0) + trains.offsets[:-1, None]
+    early, late, first, last = np.transpose(places, (2, 0, 1)) + trains.offsets[:-1, None]
     seen = _observed(trains, moments[0], moments[-1])
     fired = seen & (last > first)
     delays = np.full(seen.shape, np.inf)

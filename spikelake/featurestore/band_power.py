@@ -245,8 +245,8 @@ def _spread(
                     grid[place] += turn.real * taps[tap]
                     grid[place + np.uint64(1)] += turn.imag * taps[tap]
         # That the grid is shifted by half a kernel changes no power.
-        for place in range(WIDTH * LANES):
-            grid[place] += grid[length * LANES + place]
+        for lane in range(WIDTH * LANES):
+            grid[lane] += grid[length * LANES + lane]
 
 
 @kernel

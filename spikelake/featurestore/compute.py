@@ -68,7 +68,7 @@ def request(
 
 
 def default_features() -> list[str]:
-    return [name for name, feature in FEATURES.items() if feature.default]
+    return sorted(name for name, feature in FEATURES.items() if feature.default)
 
 
 def request_for_model(snapshot: Snapshot, step: Step) -> Request:
@@ -119,9 +119,9 @@ def compute(
 def choose_sessions(catalog: Catalog, snapshot: Snapshot, where: str | None) -> list[str]:
     if where is None:
         return snapshot.session_ids()
-    units = Database(catalog.storage, snapshot).units(where, "session_id")
-    if units.empty:
-        raise InputError(f"No unit meets `{where}`.")
+    database = Database(catalog.storage, snapshot)
+    if (units := database.units(where, "session_id")).empty:
+        raise database.no_unit_meets(where)
     return sorted(set(units["session_id"]))
 
 
@@ -137,10 +137,8 @@ def update_features(
     work = [(session, stale) for session, stale in work if stale]
     due = Counter(wanted.name for _, stale in work for wanted in stale)
     published: list[Output] = []
-    # New parameters that apply to no session are most likely a slip, and must retire nothing.
-    on_trial: dict[str, list[Output]] = {
-        r.name: [] for r in requests if _would_displace(snapshot, r)
-    }
+    # New parameters that apply to no session are most likely a slip, and must change nothing.
+    on_trial: dict[str, list[Output]] = {r.name: [] for r in requests if _is_untried(snapshot, r)}
 
     with progress("Computing features", len(work)) as advance:
         for batch in batches(work, lambda item: item[0].info["n_spikes"]):
@@ -183,12 +181,10 @@ def update_features(
     return report
 
 
-def _would_displace(snapshot: Snapshot, wanted: Request) -> bool:
-    """Say whether a user's settings would take the place of values, or of a feature's defaults."""
-    stored = list(snapshot.find("feature", wanted.name))
-    if not wanted.settings or not all(map(wanted.differs_from, stored)):
-        return False
-    return wanted.name == wanted.step.name or any("skipped" not in output.info for output in stored)
+def _is_untried(snapshot: Snapshot, wanted: Request) -> bool:
+    """Say whether these are settings that a user chose, and that no session has under this name."""
+    stored = snapshot.find("feature", wanted.name)
+    return bool(wanted.settings) and all(map(wanted.differs_from, stored))
 
 
 def _refuse_mixed_parameters(snapshot: Snapshot, wanted: Request, sessions: list[Output]) -> None:

@@ -35,9 +35,10 @@ def store_features(
     except SpikelakeError as error:
         return [], [f"{stored.slot.session_id}: {error}"]
     jobs = [_Job(storage, stored, order) for order in orders]
-    run_all(lambda job: job.attempt(partial(job.plan, session)), jobs)
+    plans = run_all(lambda job: job.attempt(partial(job.plan, session)) or [], jobs)
     # One list of all the blocks keeps every core busy to the end.
-    run_all(lambda pair: pair[0].attempt(pair[1]), [(j, b) for j in jobs for b in j.blocks])
+    blocks = [(job, block) for job, plan in zip(jobs, plans, strict=True) for block in plan]
+    run_all(lambda pair: pair[0].attempt(pair[1]), blocks)
     outputs = run_all(lambda job: job.attempt(job.finish), jobs)
     return [output for output in outputs if output], [job.failure for job in jobs if job.failure]
 
@@ -57,7 +58,6 @@ class _Job:
     def __init__(self, storage: Storage, stored: Output, order: Order) -> None:
         self.storage, self.stored, self.order = storage, stored, order
         self.info = dict(order.info)
-        self.blocks: list[Callable[[], None]] = []
         self.failure: str | None = None
         self._columns: dict[int, Mapping[str, Any]] = {}
         self._arrays: dict[str, _Array] = {}
@@ -74,7 +74,8 @@ class _Job:
             )
         return None
 
-    def plan(self, session: Session) -> None:
+    def plan(self, session: Session) -> list[Callable[[], None]]:
+        """Return the blocks of work. Kept here, they would hold the spikes in a reference cycle."""
         feature, slot = self.order.feature, self.order.slot
         self._unit_ids = unit_ids_of(slot.session_id, session)
         parameters = feature.parameters(**self.info["parameters"])
@@ -84,13 +85,12 @@ class _Job:
             plan = feature.plan(session, parameters)
         except NotApplicable as reason:
             self.info["skipped"] = str(reason)
-            return
+            return []
         if isinstance(plan, TablePlan):
-            self.blocks = [partial(self._add, plan, block) for block in unit_blocks(session.trains)]
-            return
+            return [partial(self._add, plan, block) for block in unit_blocks(session.trains)]
         for stimulus, part in ({"": plan} if isinstance(plan, ArrayPlan) else plan).items():
-            array = self._arrays[stimulus] = _Array(self.storage, slot.name, part, session.trains)
-            self.blocks += array.blocks()
+            self._arrays[stimulus] = _Array(self.storage, slot.name, part, session.trains)
+        return [block for array in self._arrays.values() for block in array.blocks()]
 
     def _add(self, plan: TablePlan, block: SpikeTrains) -> None:
         self._columns[block.first] = plan.compute(block)

@@ -1,10 +1,13 @@
 import dataclasses
+import gc
+import weakref
 
 import pytest
 
-from spikelake import SpikelakeError
+from spikelake import Session, SpikelakeError
 from spikelake.featurestore.feature import FEATURES
-from tests.support import planted_session, rows, value
+from spikelake.steps import execution
+from tests.support import planted_session, rows, value, visual_session, write_nwb
 
 TRIALS = {"start_time": [0, 10], "stop_time": [1, 11]}
 
@@ -92,3 +95,33 @@ def test_a_slip_in_a_setting_retires_nothing(lake):
     with pytest.raises(SpikelakeError, match="psth is as it was"):
         lake.compute("psth", by="sied")
     assert lake.array("psth", "local/day1").sizes["time"] == 100
+
+
+def test_no_session_stays_in_memory_while_the_next_is_read(lake, tmp_path, monkeypatch):
+    monkeypatch.setattr(execution, "BATCH_SPIKES", 1)
+    lake.add([visual_session(seed=seed) for seed in range(3)])
+    for day in range(1, 4):
+        write_nwb(tmp_path / f"files/{day}.nwb", [[0.5, day], [0.7]], day=day)
+    made, alive, make = [], [], Session.__init__
+
+    def watched(session, *arguments, **options):
+        alive.append(sum(spikes() is not None for spikes in made))
+        make(session, *arguments, **options)
+        base = session.spike_times.base
+        made.append(weakref.ref(session.spike_times if base is None else base))
+
+    monkeypatch.setattr(Session, "__init__", watched)
+    gc.disable()  # It may not come round for dozens of sessions.
+    try:
+        lake.ingest(tmp_path / "files")
+        lake.compute("spike_stats", "psth", "tuning", "waveforms", "population_coupling")
+    finally:
+        gc.enable()
+    assert alive == [0] * 11
+
+
+def test_a_mistyped_setting_claims_no_name(lake):
+    with pytest.raises(SpikelakeError, match=r"suit no session.*it has trials"):
+        lake.compute("psth", name="own", stimulus="trails")
+    lake.compute("psth", name="own", stimulus="trials", where="subject_id = 'mouse1'")
+    assert lake.array("own", "local/day1").sizes["unit"] == 8
