@@ -1,6 +1,7 @@
 """The bytes of a lake, in a folder or a bucket. Every path is relative to its root."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -59,11 +60,12 @@ class Storage:
         """Return the size and time of every file under a folder, unfinished uploads too."""
         found = {}
         with self._explained("list", folder):
-            for path in Path(self.root, folder).rglob("*"):
-                with suppress(FileNotFoundError):  # Another writer's staged file has gone.
-                    if path.is_file():
-                        stat = path.stat()
-                        found[path.relative_to(self.root).as_posix()] = stat.st_size, stat.st_mtime
+            for place, _, names in os.walk(Path(self.root, folder)):
+                inside = Path(place).relative_to(self.root).as_posix()
+                for name in names:
+                    with suppress(FileNotFoundError):  # Another writer's staged file has gone.
+                        stat = os.stat(f"{place}/{name}")  # noqa: PTH116
+                        found[f"{inside}/{name}".removeprefix("./")] = stat.st_size, stat.st_mtime
         return found
 
     def read(self, path: str) -> bytes:
@@ -120,7 +122,12 @@ def open_storage(root: str | os.PathLike[str]) -> Storage:
         from spikelake.catalog.bucket import Bucket
 
         return Bucket(str(root))
-    return Storage(str(Path(root).expanduser().absolute()))
+    folder = str(Path(root).expanduser().absolute())
+    if re.search("[\udc80-\udcff]", folder):  # Bytes that Python could not decode stop DuckDB.
+        raise LakeError(
+            f"{folder!a} is not in this locale's encoding. Rename it, or set PYTHONUTF8=1."
+        )
+    return Storage(folder)
 
 
 def unique_name() -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from spikelake.catalog.identity import is_same_recording
 from spikelake.catalog.log import Catalog
-from spikelake.errors import InputError, SpikelakeError, counted
+from spikelake.errors import InputError, SpikelakeError
 from spikelake.report import Advance, Report, progress
 from spikelake.session import Session
 from spikelake.sources.discovery import Found, discover
@@ -35,12 +35,7 @@ def ingest(
     """
     report = Report()
     recordings = discover(paths, options.names, list(options.files.values()), report)
-    own = [*options.files, *(name for name in ("session", "replace") if getattr(options, name))]
-    if len(recordings) > 1 and own:
-        raise InputError(
-            f"--{own[0]} describes one recording, but there are "
-            f"{counted(len(recordings), 'recording')} here. Ingest them one at a time."
-        )
+    options.check_fit(recordings)
     catalog.create()
     publisher, earlier = _publisher(catalog, options, report), Earlier(catalog.snapshot())
     waiting = [found for found in recordings if _is_due(found, options, earlier, publisher)]
