@@ -14,6 +14,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from duckdb import DuckDBPyConnection
+
 from spikelake.catalog.entries import (
     FORMAT_VERSION,
     encode,
@@ -25,7 +27,7 @@ from spikelake.catalog.entries import (
 from spikelake.catalog.snapshot import Output, Outputs, Pack, Slot, Snapshot, TableFiles
 from spikelake.catalog.sql import connect
 from spikelake.catalog.storage import Storage, unique_name
-from spikelake.catalog.views import RUNS, rows_of, runs_query
+from spikelake.catalog.views import RUNS, literal, rows_of, runs_query
 from spikelake.errors import DamagedFileError
 from spikelake.hashing import hash_bytes
 
@@ -111,10 +113,13 @@ def is_due(snapshot: Snapshot) -> bool:
 
 
 def write_checkpoint(storage: Storage, snapshot: Snapshot) -> None:
-    tables = {
-        name: _compact(storage, files) for name, files in snapshot.tables.items() if name != RUNS
-    }
-    tables[RUNS] = _compact_runs(storage, snapshot)
+    with connect() as connection:
+        tables = {
+            name: _compact(storage, connection, files)
+            for name, files in snapshot.tables.items()
+            if name != RUNS
+        }
+        tables[RUNS] = _compact_runs(storage, connection, snapshot)
     sections = []
     for section in snapshot.outputs.sections():
         earlier = snapshot.outputs.stored.get(section)
@@ -138,29 +143,30 @@ def _store(storage: Storage, suffix: str, data: bytes) -> dict[str, str]:
     return {"path": path, "hash": hash_bytes(data)}
 
 
-def _compact(storage: Storage, files: TableFiles) -> TableFiles:
-    worn = [n for n, pack in enumerate(files.packs) if pack.dropped]
-    if len(files.loose) < FEWEST_TO_PACK and not worn:
+def _compact(storage: Storage, connection: DuckDBPyConnection, files: TableFiles) -> TableFiles:
+    if any(pack.dropped for pack in files.packs):
+        kept: tuple[Pack, ...] = ()
+    elif len(files.loose) >= FEWEST_TO_PACK:
+        loose = connection.sql(rows_of(storage, TableFiles((), files.loose)))
+        kept = _packs_to_keep(files.packs, len(loose))
+    else:
         return files
-    rows = 0
-    if files.loose:
-        with connect() as connection:
-            [(rows,)] = (
-                connection.sql(rows_of(storage, TableFiles((), files.loose))).count("*").fetchall()
-            )
-    kept = _packs_to_keep(files.packs[: min(worn, default=None)], rows)
     merged = TableFiles(files.packs[len(kept) :], files.loose)
     _check(storage, merged)
-    pack = _pack(storage, rows_of(storage, merged, with_file=True))
+    pack = _pack(storage, connection, rows_of(storage, merged, with_file=True))
     return TableFiles((*kept, pack), (), files.n_files)
 
 
-def _compact_runs(storage: Storage, snapshot: Snapshot) -> TableFiles:
+def _compact_runs(
+    storage: Storage, connection: DuckDBPyConnection, snapshot: Snapshot
+) -> TableFiles:
     packs = snapshot.tables.get(RUNS, TableFiles()).packs
     kept = _packs_to_keep(packs, len(snapshot.runs))
     _check(storage, TableFiles(packs[len(kept) :]))
-    merged = runs_query(storage, packs[len(kept) :], snapshot.runs)
-    return TableFiles((*kept, _pack(storage, f"SELECT *, '' AS _file FROM ({merged})")), (), 1)
+    merged = (
+        f"SELECT *, '' AS _file FROM ({runs_query(storage, packs[len(kept) :], snapshot.runs)})"
+    )
+    return TableFiles((*kept, _pack(storage, connection, merged)), (), 1)
 
 
 def _check(storage: Storage, files: TableFiles) -> None:
@@ -179,12 +185,12 @@ def _packs_to_keep(packs: tuple[Pack, ...], new_rows: int) -> tuple[Pack, ...]:
     return packs
 
 
-def _pack(storage: Storage, query: str) -> Pack:
-    with connect() as connection, tempfile.TemporaryDirectory() as folder:
+def _pack(storage: Storage, connection: DuckDBPyConnection, query: str) -> Pack:
+    with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "pack.parquet")
-        connection.sql(query).write_parquet(str(path), compression="zstd", row_group_size=ROW_GROUP)
+        options = f"FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {ROW_GROUP}"
         [(rows,)] = connection.execute(
-            "SELECT count(*) FROM read_parquet(?)", [str(path)]
+            f"COPY ({query}) TO {literal(str(path))} ({options})"
         ).fetchall()
         record = _store(storage, "parquet", path.read_bytes())
     return Pack(record["path"], record["hash"], rows)

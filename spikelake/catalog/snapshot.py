@@ -84,13 +84,12 @@ class TableFiles(NamedTuple):
     n_files: int = 0
 
     def changed(self, added: list[str], dropped: list[str]) -> "TableFiles":
-        gone = set(dropped)
-        packed = tuple(sorted(gone.difference(self.loose)))
-        return TableFiles(
-            tuple(pack._replace(dropped=pack.dropped + packed) for pack in self.packs),
-            (*(path for path in self.loose if path not in gone), *added),
-            self.n_files + len(added) - len(dropped),
-        )
+        packs, loose = self.packs, self.loose
+        if gone := set(dropped):
+            packed = tuple(sorted(gone.difference(loose)))
+            packs = tuple(pack._replace(dropped=pack.dropped + packed) for pack in packs)
+            loose = tuple(path for path in loose if path not in gone)
+        return TableFiles(packs, loose + tuple(added), self.n_files + len(added) - len(dropped))
 
 
 Section = tuple[str, str]

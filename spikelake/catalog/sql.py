@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
-from spikelake.catalog.schema import Column
+from spikelake.catalog.schema import TABLES, VIEWS, Column
 from spikelake.catalog.snapshot import Snapshot
 from spikelake.catalog.storage import Storage, unique_name
-from spikelake.catalog.views import RUNS, definitions, literal, text_rows, units_where
-from spikelake.errors import InputError, LakeError, NotFoundError
+from spikelake.catalog.views import RUNS, definitions, literal, literal_rows, units_where
+from spikelake.errors import InputError, LakeError, NotFoundError, some
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 INTROSPECTION = re.compile(r"\b(show|information_schema|pg_\w+|duckdb_\w+|sqlite_\w+)\b", re.I)
 DESCRIBE = re.compile(r'\s*desc(?:ribe)?\s+(?:table\s+)?"?(\w+)"?[\s;]*', re.I)
 LITERAL = re.compile("'[^']*'")
+COMPARED = re.compile(r"\b(area|layer|quality|probe|dataset|subject_id|session_id|modality)\b")
 Documenter = Callable[[str], Mapping[str, Column]]
 
 
@@ -115,7 +116,7 @@ class Database:
                 raise LakeError(
                     f"{error}\nIf that file is the lake's, run `spikelake verify`."
                 ) from None
-            raise InputError(str(error)) from None
+            raise InputError(self._misplaced_column(error, text) or str(error)) from None
 
     def frame(self, text: str) -> "pd.DataFrame":
         import pandas as pd
@@ -136,6 +137,35 @@ class Database:
         except InputError as error:
             raise _bad_condition(where, error) from None
 
+    def no_unit_meets(self, where: str | None) -> InputError:
+        """Return the error for a condition that chose nothing, with the values that it could name."""
+        if not where:
+            return InputError("The lake has no units.")
+        message = f"No unit meets `{where}`."
+        for column in dict.fromkeys(COMPARED.findall(where)):
+            values = self.rows(
+                f"{units_where(f'{column} NOT NULL', f'DISTINCT {column}')} ORDER BY 1"
+            )
+            message += f" The values of {column} are: {some([v for (v,) in values], 12) or 'none'}."
+        return InputError(message)
+
+    def _misplaced_column(self, error: Exception, text: str) -> str:
+        """Explain a column that is really another table's, or else text without its quotes."""
+        if not (missing := re.search(r'Referenced column "(\w+)" (?:was )?not found', str(error))):
+            return ""
+        column, declared = missing[1], TABLES | VIEWS
+        if re.search(rf'=\s*"?{column}\b', text):
+            return f"{cause_of(error)}. If you mean text, it takes single quotes: '{column}'."
+        for name in dict.fromkeys(["units", "sessions", "cell_types", *self.snapshot.tables]):
+            if name in declared:
+                columns: Mapping[str, Column] = declared[name].columns
+            else:
+                columns = self._document(name) if self._document and name in self.names else {}
+            key = next((key for key in ("unit_id", "session_id") if key in columns), None)
+            if key and column in columns and not re.search(rf"\b{name}\b", text):
+                return f"{column} is a column of {name}. Add `JOIN {name} USING ({key})`."
+        return ""
+
     def _with_meanings(self, text: str) -> str:
         """Add each column's unit and meaning to `DESCRIBE name`."""
         match = DESCRIBE.fullmatch(text)
@@ -145,10 +175,11 @@ class Database:
             (key, column.unit or None, column.meaning)
             for key, column in self._document(name).items()
         ]
+        meanings = literal_rows(dict.fromkeys(["column_name", "unit", "meaning"], "VARCHAR"), rows)
         return f"""
             SELECT * EXCLUDE (position)
             FROM (SELECT *, row_number() OVER () AS position FROM (DESCRIBE "{name}"))
-            LEFT JOIN ({text_rows(["column_name", "unit", "meaning"], rows)}) USING (column_name)
+            LEFT JOIN ({meanings}) USING (column_name)
             ORDER BY position"""
 
     def _define_for(self, query: str) -> None:

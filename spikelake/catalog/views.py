@@ -2,7 +2,7 @@
 
 import glob
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,8 @@ from spikelake.catalog.snapshot import Pack, Snapshot, TableFiles
 from spikelake.catalog.storage import Storage
 
 RUNS, AXES = "_runs", "_axes_"
+SESSION_OF_UNIT = "regexp_extract(unit_id, '^[^/]*/[^/]*')"
+"""A unit's session, without reading `units`."""
 
 
 def literal(text: str | None) -> str:
@@ -66,7 +68,7 @@ def definitions(storage: Storage, snapshot: Snapshot) -> dict[str, Callable[[], 
             f"SELECT * EXCLUDE (holds) FROM ({latest_labels()}) WHERE NOT holds"
         ),
         "cell_types": partial(cell_types, snapshot),
-        "serving_models": lambda: text_rows(["scheme", "model", "scope"], serving(snapshot)),
+        "serving_models": lambda: _view_rows("serving_models", serving(snapshot)),
         "skipped_features": partial(_skipped, snapshot),
         "runs": lambda: runs_query(
             storage, snapshot.tables.get(RUNS, TableFiles()).packs, snapshot.runs
@@ -108,14 +110,14 @@ def rows_of(storage: Storage, files: TableFiles, *, with_file: bool = False) -> 
 def runs_query(
     storage: Storage, packs: tuple[Pack, ...], recent: Sequence[Mapping[str, Any]]
 ) -> str:
-    types = json.dumps([{name: column.type for name, column in VIEWS["runs"].columns.items()}])
-    rows = f"SELECT unnest(from_json({literal(json.dumps(recent))}, '{types}'), max_depth := 2)"
+    rows = _view_rows("runs", (run.values() for run in recent))
     return f"{rows_of(storage, TableFiles(packs))} UNION ALL BY NAME {rows}" if packs else rows
 
 
 def _tags(snapshot: Snapshot) -> str:
-    rows = [(tag.slot.name, str(tag.info["version"])) for tag in snapshot.find("tag")]
-    return f"SELECT tag, version::BIGINT AS version FROM ({text_rows(['tag', 'version'], rows)})"
+    return _view_rows(
+        "tags", ((own.slot.name, own.info["version"]) for own in snapshot.find("tag"))
+    )
 
 
 def _array(name: str) -> str:
@@ -186,7 +188,7 @@ def _skipped(snapshot: Snapshot) -> str:
         for output in snapshot.find("feature")
         if "skipped" in output.info
     ]
-    return text_rows(["feature", "session_id", "reason"], rows)
+    return _view_rows("skipped_features", rows)
 
 
 def _empty(table: Table) -> str:
@@ -197,21 +199,20 @@ def _empty(table: Table) -> str:
 def _files(storage: Storage, snapshot: Snapshot) -> str:
     rows = []
     for slot, output in snapshot.outputs.items():
-        found: list[tuple] = [
-            (n, None, record) for n, record in output.tables.items() if n[0] != "_"
-        ]
+        found: list[tuple] = [(n, None, own) for n, own in output.tables.items() if n[0] != "_"]
         for part, record in output.arrays.items():
             name, stimulus = (slot.name, part or None) if slot.kind == "feature" else (part, None)
             found.append((name, stimulus, record))
         for name, stimulus, record in found:
-            rows.append((name, slot.session_id or None, stimulus, storage.location(record["path"])))
-    return text_rows(["name", "session_id", "stimulus", "path"], rows)
+            rows.append((name, slot.session_id or None, stimulus, f"{storage}/{record['path']}"))
+    return _view_rows("files", rows)
 
 
-def text_rows(columns: Sequence[str], rows: Sequence[Sequence[str | None]]) -> str:
-    """Return a query that gives these rows of text."""
-    tuples = ", ".join(
-        f"({', '.join(map(literal, row))})" for row in rows or [[None] * len(columns)]
-    )
-    names = ", ".join(f"col{index}::VARCHAR AS {name}" for index, name in enumerate(columns))
-    return f"SELECT {names} FROM (VALUES {tuples}) WHERE {bool(rows)}"
+def _view_rows(name: str, rows: Iterable[Iterable[Any]]) -> str:
+    return literal_rows({key: own.type for key, own in VIEWS[name].columns.items()}, rows)
+
+
+def literal_rows(types: Mapping[str, str], rows: Iterable[Iterable[Any]]) -> str:
+    """Return a query that gives these rows. DuckDB reads JSON far faster than it does VALUES."""
+    records = json.dumps([dict(zip(types, row, strict=True)) for row in rows])
+    return f"SELECT unnest(from_json({literal(records)}, '{json.dumps([types])}'), max_depth := 2)"

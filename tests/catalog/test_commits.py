@@ -10,7 +10,8 @@ import xarray as xr
 
 import spikelake
 from spikelake import Session, SpikelakeError
-from spikelake.featurestore import compute
+from spikelake.catalog.log import Catalog
+from spikelake.featurestore import storing
 from tests.support import planted_session, rows, value
 
 
@@ -67,14 +68,14 @@ def test_replacing_a_session_retires_its_results_in_the_same_commit(lake):
 
 def test_a_writer_whose_session_was_replaced_meanwhile_does_not_publish(lake, monkeypatch):
     name = lake.add(Session("s", [[1, 2, 3]]))
-    store = compute.store_features
+    store = storing.store_features
 
     def store_then_lose_the_race(*arguments):
         output = store(*arguments)
         spikelake.open(lake.path).add(Session("s", [[1, 5]]), replace=name)
         return output
 
-    monkeypatch.setattr(compute, "store_features", store_then_lose_the_race)
+    monkeypatch.setattr(storing, "store_features", store_then_lose_the_race)
     assert "replaced meanwhile" in lake.compute("spike_stats").notes[0]
     assert "spike_stats" not in lake.tables()["name"].tolist()
 
@@ -125,6 +126,12 @@ def test_a_newer_format_is_refused(lake):
 def test_every_table_of_an_empty_lake_can_be_read(lake):
     with pytest.raises(SpikelakeError, match="There is no lake"):
         lake.sql("FROM units")
-    lake.ingest()
+    Catalog(lake.path).create()
     sizes = lake.tables().set_index("name")["size"]
     assert sizes["cell_types"] == sizes["runs"] == sizes.sum() == 0
+
+
+def test_a_condition_that_chooses_nothing_is_told_the_values(lake):
+    lake.add(Session("s", [[1.0], [2.0], [3.0]], units={"area": ["VISp", "CA1", None]}))
+    error = lake.database().no_unit_meets("area = 'visp' AND n_spikes > 0")
+    assert str(error).endswith("The values of area are: CA1, VISp.")

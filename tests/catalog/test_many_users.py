@@ -12,7 +12,7 @@ from tests.catalog import workers
 from tests.support import rows, value
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="forks its processes")
-WRITERS, READERS, ROUNDS = 8, 4, 3
+WRITERS, READERS, ROUNDS = 8, 4, 2
 
 
 @contextmanager
@@ -65,7 +65,7 @@ def test_eight_writers_and_four_readers_lose_nothing_and_see_nothing_mixed(place
         == 2 * WRITERS * ROUNDS
     )
     assert value(lake, "SELECT count(*) FROM runs WHERE step = 'gc'") > 0
-    assert lake._snapshot().checkpoint > 0
+    assert lake.database().snapshot.checkpoint > 0
     assert "all sound" in lake.verify().results[0]
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import errno
+import os
 import random
 import shutil
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ import pytest
 import spikelake
 from spikelake import SpikelakeError
 from spikelake.catalog import checkpoints
+from spikelake.catalog.log import Catalog
 from spikelake.catalog.storage import Storage
 from tests.support import rows
 
@@ -110,7 +112,7 @@ def test_the_lake_agrees_with_its_model_whatever_fails(tmp_path, monkeypatch, se
     monkeypatch.setattr(checkpoints, "EVERY", 5)
     monkeypatch.setattr(checkpoints, "FEWEST_TO_PACK", 1)
     rng, model, path = random.Random(seed), Model(), tmp_path / "lake"
-    spikelake.open(path).ingest()
+    Catalog(path).create()
     history, faults = {0: model}, 0
     plan = ["ingest", "ingest", *OPERATIONS, *rng.sample(OPERATIONS * 3, 3 * len(OPERATIONS))]
     # The seeds share the work of failing every call of every kind of operation.
@@ -119,7 +121,7 @@ def test_the_lake_agrees_with_its_model_whatever_fails(tmp_path, monkeypatch, se
         act, after = choose(operation, rng, model, history, tmp_path, step)
         for number in range(1000 if step in swept else 0):
             shutil.rmtree(tmp_path / "copy", ignore_errors=True)
-            trial = shutil.copytree(path, tmp_path / "copy")
+            trial = shutil.copytree(path, tmp_path / "copy", copy_function=os.link)
             with (
                 failing(monkeypatch, number, after_effect=rng.random() < 0.5) as calls,
                 suppress(SpikelakeError),

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import time
 from contextlib import contextmanager
 
 import spikelake
@@ -51,18 +50,24 @@ def write(path, writer, rounds):
 
 
 def read(path, stop, seen):
-    while not stop.is_set():
+    for _ in _until(stop, 0.2):
         with _unless_collected():
             [(mixed,)] = spikelake.open(path).database().rows(MIXED)
             assert mixed == 0
             with seen.get_lock():
                 seen.value += 1
-        time.sleep(0.2)
 
 
 def collect(path, stop):
-    while not stop.wait(0.5):
+    for _ in _until(stop, 0.5):
         spikelake.open(path).gc(keep_days=0, apply=True)
+
+
+def _until(stop, pause):
+    """Give a turn after each pause, and one more at the end, however soon that comes."""
+    while not stop.wait(pause):
+        yield
+    yield
 
 
 @contextmanager
