@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
 
+from spikelake.errors import InputError
 from spikelake.lake import Lake, PathLike
 from spikelake.report import Report, progress
 from spikelake.sources.exports.files import staged
@@ -15,9 +16,11 @@ from spikelake.web.rendering import render
 
 def write_report(lake: Lake, model: str | None = None, output: PathLike = "report.html") -> Report:
     """Describe one fitted model, or else the lake and all of its models."""
-    edition = Edition(lake.database())
+    edition, output = Edition(lake.database()), Path(output)
+    if output.is_file() and not _is_report(output):
+        raise InputError(f"{output} is there, and is not a report. Name another with --output.")
     names = [model] if model else sorted(fit.slot.name for fit in edition.snapshot.find("fit"))
-    with staged(Path(output), overwrite=True) as path:
+    with staged(output, overwrite=True) as path:
         sections = []
         with progress("Drawing models", len(names)) as advance:
             for name in names:
@@ -36,3 +39,8 @@ def write_report(lake: Lake, model: str | None = None, output: PathLike = "repor
         )
         path.write_text(html, encoding="utf-8")
     return Report([f"wrote a report on version {edition.version} to {output}"])
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'<meta name="generator" content="spikelake">' in file.read(1000)

@@ -1,5 +1,6 @@
 """The site's addresses."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -114,15 +115,19 @@ def model_figure(edition: Current, name: str, figure: str) -> Response:
 
 @router.get("/sql")
 async def sql_page(edition: Current, queries: Workers, sql: str = "", at: str = "") -> Response:
-    values = await run_in_threadpool(editor.page, edition)
-    values = {**values, "sql": sql, "at": at, "limits": queries.limits, "result": None, "error": ""}
-    if sql.strip():
+    async def outcome() -> dict[str, Any]:
+        if not sql.strip():
+            return {}
         try:
-            reply = await queries.run(sql, _version(at, edition), "cells", editor.ROWS_SHOWN)
-            values["result"] = reply
+            return {
+                "result": await queries.run(sql, _version(at, edition), "cells", editor.ROWS_SHOWN)
+            }
         except InputError as error:
-            values["error"] = str(error)  # A mistake in the editor is an ordinary page.
-    return _page("sql", edition, values)
+            return {"error": str(error)}  # A mistake in the editor is an ordinary page.
+
+    beside, found = await asyncio.gather(run_in_threadpool(editor.page, edition), outcome())
+    values = {"sql": sql, "at": at, "limits": queries.limits, "result": None, "error": ""}
+    return _page("sql", edition, values | beside | found)
 
 
 @router.get("/sql.csv")
@@ -141,14 +146,14 @@ async def sql_answer(edition: Current, queries: Workers, request: Request) -> Re
 
 async def _answer(edition: Edition, queries: Queries, asked: SqlRequest) -> Response:
     reply = await queries.run(asked.sql, _version(asked.at, edition), asked.format)
-    if asked.format == "json":
-        head = json.dumps({name: reply[name] for name in ("version", "columns", "truncated")})
-        return Response(f'{head[:-1]}, "rows": {reply["body"]}}}', media_type="application/json")
-    if reply["truncated"]:  # A file has no place to say so.
+    if reply["truncated"]:  # A program would take a part for the whole.
         raise InputError(
             f"The result has more than the limit of {queries.limits.rows:,} rows. "
-            "Narrow it, or use `spikelake sql --output`."
+            "Narrow it, page it with LIMIT and OFFSET, or use `spikelake sql --output`."
         )
+    if asked.format == "json":
+        head = json.dumps({name: reply[name] for name in ("version", "columns")})
+        return Response(f'{head[:-1]}, "rows": {reply["body"]}}}', media_type="application/json")
     headers = _attachment(f"query-version-{reply['version']}.csv")
     return Response(reply["body"], media_type="text/csv", headers=headers)
 

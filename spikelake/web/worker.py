@@ -12,7 +12,6 @@ import sys
 import threading
 from collections.abc import Mapping
 from contextlib import redirect_stdout
-from functools import lru_cache
 from typing import Any
 
 from duckdb import DuckDBPyRelation
@@ -30,10 +29,11 @@ GRACE_SECONDS = 10
 NUMERIC = re.compile(r"\w*int(eger)?|float|double|decimal")
 
 
-def answer(path: str, request: Mapping[str, Any]) -> dict[str, Any]:
+def answer(lake: Lake, request: Mapping[str, Any]) -> dict[str, Any]:
     """Run a query on a connection of its own, which can reach only the views that it names."""
-    lake, most = _frozen(path, request["at"]), request["rows"]
-    database = lake.database()
+    database, most = lake.database(), request["rows"]
+    if database.snapshot.version != request["at"]:
+        database = Lake(lake.path, at=request["at"]).database()
     with database.connection as connection:
         text = checked_query(connection, request["sql"], database.names)
         connection.execute(f"SET memory_limit = '{int(request['memory'] * DUCKDB_SHARE)}B'")
@@ -42,22 +42,12 @@ def answer(path: str, request: Mapping[str, Any]) -> dict[str, Any]:
             assert result is not None
             kept = result.limit(most + 1).materialize()
             return {
-                "version": lake.version,
+                "version": database.snapshot.version,
                 "columns": kept.columns,
                 "numeric": [bool(NUMERIC.fullmatch(kind.id)) for kind in result.types],
                 "truncated": len(kept) > most,
                 "body": _body(kept.limit(most), request["format"]),
             }
-
-
-def _frozen(path: str, at: int | str) -> Lake:
-    # A number always names the same rows. A tag may be moved, so it is looked up each time.
-    return _numbered(path, at) if isinstance(at, int) else Lake(path, at=at)
-
-
-@lru_cache(1)
-def _numbered(path: str, version: int) -> Lake:
-    return Lake(path, at=version)
 
 
 def _body(result: DuckDBPyRelation, form: Any) -> Any:
@@ -69,9 +59,9 @@ def _body(result: DuckDBPyRelation, form: Any) -> Any:
     return stream.getvalue()
 
 
-def _reply(path: str, request: Mapping[str, Any]) -> str:
+def _reply(lake: Lake, request: Mapping[str, Any]) -> str:
     try:
-        line = json.dumps(answer(path, request))
+        line = json.dumps(answer(lake, request))
         if len(line) > LARGEST_ANSWER:
             raise InputError(f"The result is over {LARGEST_ANSWER >> 20} MB. Ask for less of it.")
     except SpikelakeError as error:
@@ -79,7 +69,7 @@ def _reply(path: str, request: Mapping[str, Any]) -> str:
     return line
 
 
-def main(path: str) -> None:
+def main(lake: Lake) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The server ends its workers itself.
     print("ready", flush=True)
     for line in sys.stdin:
@@ -88,9 +78,9 @@ def main(path: str) -> None:
         last_resort = threading.Timer(request["seconds"] + GRACE_SECONDS, os._exit, [1])
         last_resort.daemon = True
         last_resort.start()
-        print(_reply(path, request), flush=True)
+        print(_reply(lake, request), flush=True)
         last_resort.cancel()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(Lake(sys.argv[1]))

@@ -72,7 +72,6 @@ def test_a_query_gives_rows_as_objects(site, shown_lake):
     assert answer.json() == {
         "version": shown_lake.version,
         "columns": ["n", "x", "y"],
-        "truncated": False,
         "rows": [{"n": value(shown_lake, "SELECT count(*) FROM units"), "x": None, "y": [1, 2]}],
     }
     plain = site.post("/api/sql", content='{"sql": "SELECT count(*) AS n FROM sessions", "at": 1}')
@@ -131,12 +130,12 @@ def test_a_runaway_query_is_killed_while_others_are_served(shown_lake):
     others = workers()
     with serving(shown_lake, limits=Limits(seconds=600)) as client, ThreadPoolExecutor() as pool:
         runaway = pool.submit(ask, client, ENDLESS)
-        while not workers() - others:
+        while not (started := workers() - others):
             assert client.get("/health").status_code == 200
         assert ask(client, "SELECT 1 AS one").json()["rows"] == [{"one": 1}]
         assert client.get("/units").status_code == 200
         assert not runaway.done()
-        min(workers() - others, key=lambda worker: worker.create_time()).kill()
+        started.pop().kill()
         assert "ended its process" in runaway.result().text
 
     with serving(shown_lake, limits=Limits(seconds=0.3)) as client:
@@ -145,15 +144,15 @@ def test_a_runaway_query_is_killed_while_others_are_served(shown_lake):
 
 
 def test_memory_and_rows_are_limited(shown_lake):
-    with serving(shown_lake, limits=Limits(rows=3, memory_mb=300)) as client:
+    with serving(shown_lake, limits=Limits(seconds=600, rows=3, memory_mb=300)) as client:
         for greedy in (
             "SELECT list(range) FROM range(300000000)",
-            "SELECT length(repeat('x', 1000000000 + range::INT)) FROM range(2)",  # Not counted by DuckDB.
+            f"{ENDLESS} OR range::VARCHAR = repeat('x', 400000000)",  # Not counted by DuckDB.
         ):
             assert "300 MB" in ask(client, greedy).json()["error"]
-        answer = ask(client, "FROM range(1000000000000)").json()
-        assert (len(answer["rows"]), answer["truncated"]) == (3, True)
-        assert not ask(client, "FROM range(3)").json()["truncated"]
+        assert "limit of 3 rows" in ask(client, "FROM range(1000000000000)").json()["error"]
+        assert len(ask(client, "FROM range(3)").json()["rows"]) == 3
+        assert "The first 3 rows" in client.get("/sql?sql=FROM+range(4)").text
         assert "limit of 3 rows" in ask(client, "FROM range(4)", format="csv").json()["error"]
 
 
@@ -172,6 +171,9 @@ def test_a_download_holds_no_formula(site):
     [
         ({"sql": "SELEC 1"}, "syntax error"),
         ({"sql": "FROM unit"}, "Did you mean 'units'?"),
+        ({"sql": "SELECT firing_rate FROM units"}, "JOIN spike_stats USING (unit_id)"),
+        ({"sql": "FROM units WHERE dataset = 'sim'"}, "JOIN sessions USING (session_id)"),
+        ({"sql": "FROM units WHERE area = VISp"}, "single quotes: 'VISp'"),
         ({"sql": "SELECT nothing FROM units"}, "nothing"),
         ({"sql": "SELECT 1", "at": 999}, "no version 999"),
         ({"query": "SELECT 1"}, "sql: Field required"),

@@ -252,7 +252,7 @@ def test_the_command_serves_on_loopback_until_it_is_stopped(shown_lake):
         try:
             [url] = re.findall(r"http://127\.0\.0\.1:\d+", server.stdout.readline())
             with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
-                assert len(ask(client, "FROM units").json()["rows"]) == 2
+                assert "limit of 2 rows" in ask(client, "FROM units").text
         finally:
             server.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)
         assert server.stderr.read().strip() == "Interrupted. The lake keeps what was finished."
@@ -278,6 +278,28 @@ def test_a_report_on_the_whole_lake_describes_the_version_that_is_asked_for(show
     text = (tmp_path / "then.html").read_text(encoding="utf-8")
     assert "Cell types by area and layer" in text
     assert text.count("<h2>Methods</h2>") == 1  # The other models came later.
+
+
+def test_a_report_replaces_only_an_earlier_report(lake, tmp_path):
+    Catalog(lake.path).create()
+    (tmp_path / "thesis.html").write_text("mine")
+    with pytest.raises(InputError, match="is not a report"):
+        lake.report(output=tmp_path / "thesis.html")
+    assert (tmp_path / "thesis.html").read_text() == "mine"
+    lake.report(output=tmp_path / "report.html")
+    lake.tag("later")
+    lake.report(output=tmp_path / "report.html")
+    assert "Version 1 of" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_each_count_of_the_overview_links_to_just_those_units(lake):
+    units = {"area": ["CA1", None, None], "layer": ["1", "1", None]}
+    lake.add(Session("s", [[1.0], [2.0], [3.0]], units=units))
+    lake.label("kind", sql="SELECT unit_id, 'odd' AS label FROM units")
+    with serving(lake) as client:
+        links = re.findall(r'href="(/units\?scheme[^"]+)">1<', client.get("/").text)
+        found = [unit_links(client.get(html.unescape(link)).text) for link in links]
+    assert found == [["local/s/0"], ["local/s/1"], ["local/s/2"]]
 
 
 def test_a_lake_on_s3_is_served_and_guarded_alike(s3_lake):

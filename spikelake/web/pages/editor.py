@@ -8,6 +8,25 @@ from spikelake.flows.contents import column_meanings
 from spikelake.web.edition import Edition, kept
 
 ROWS_SHOWN, VERSIONS_OFFERED = 500, 200
+MAIN = (
+    "units",
+    "sessions",
+    "cell_types",
+    "labels",
+    "trials",
+    "series",
+    "datasets",
+    "archive_sessions",
+)
+HISTORY = (
+    "runs",
+    "run_summaries",
+    "tags",
+    "files",
+    "label_records",
+    "labels_set_aside",
+    "skipped_features",
+)
 # The table that each example needs, its title and its text.
 EXAMPLES = [
     (
@@ -47,10 +66,16 @@ WHERE peak_rate > 2 ORDER BY g_osi DESC LIMIT 20""",
 
 @kept
 def page(edition: Edition) -> dict[str, Any]:
-    stored = {name for name, files in edition.snapshot.tables.items() if files.n_files}
+    stored = set(edition.snapshot.tables)
     filled = stored | set(VIEWS) | array_names(edition.snapshot) | {"units", "sessions"}
+    features = [name for name in edition.names if name not in TABLES | VIEWS]
+    rest = [name for name in edition.names if name not in (*MAIN, *features, *HISTORY)]
+    groups = {"Recordings": MAIN, "Features": features, "Models": rest, "History": HISTORY}
     return {
-        "schema": {name: _columns(edition, name) for name in edition.names if name in filled},
+        "schema": {
+            title: {name: _columns(edition, name) for name in names if name in filled}
+            for title, names in groups.items()
+        },
         "examples": [(title, text) for needs, title, text in EXAMPLES if needs in filled],
         "tags": edition.read("FROM tags ORDER BY version DESC").records,
         "versions": edition.read(f"""

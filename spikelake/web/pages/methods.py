@@ -2,11 +2,17 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+from spikelake.catalog.log import Catalog
 from spikelake.catalog.snapshot import Output
-from spikelake.errors import counted
+from spikelake.catalog.sql import Database
+from spikelake.catalog.views import SESSION_OF_UNIT, literal
+from spikelake.errors import InputError, LakeError, counted
+from spikelake.models.jobs import job_of
 from spikelake.version import __version__
+from spikelake.web.edition import Edition, kept
 
 SCHNEIDER = (
     "Schneider et al. (2023). Transcriptomic cell type structures in vivo neuronal activity "
@@ -19,6 +25,13 @@ MODALITIES = {
     "ecephys": "extracellular recordings",
     "calcium": "calcium imaging",
     "simulation": "a simulation",
+}
+# For each family, the table that lists its units.
+UNITS = {
+    "celltype": "model_units",
+    "encoding": "encoding_scores",
+    "manifold": "manifold_coordinates",
+    "population": "pca_units",
 }
 HELD_OUT = " It was scored on held-out time, in bits per spike over a constant rate."
 DESCRIPTIONS: dict[str, tuple[str, list[str]]] = {
@@ -72,8 +85,32 @@ DESCRIPTIONS: dict[str, tuple[str, list[str]]] = {
 }
 
 
+@kept
+def sources(edition: Edition, name: str) -> list[dict[str, Any]]:
+    """Describe the data behind the results. Those of a joint fit outlast their sessions."""
+    fit, family = edition.snapshot.fit(name), job_of(edition.snapshot, name).family
+    if family not in UNITS:
+        return []
+    own = f"SELECT DISTINCT unit_id FROM {UNITS[family]} WHERE model = {literal(name)}"
+    query = f"""
+        SELECT dataset, modality, count(*) AS units, count(DISTINCT session_id) AS sessions,
+               any_value(citation) AS citation
+        FROM (SELECT {SESSION_OF_UNIT} AS session_id FROM ({own}))
+        LEFT JOIN sessions USING (session_id) LEFT JOIN datasets USING (dataset) GROUP BY ALL ORDER BY ALL"""
+    found = edition.read(query).records
+    if all(source["dataset"] for source in found):
+        return found
+    with suppress(LakeError, InputError):
+        then = Catalog(edition.storage.root).snapshot(fit.version)
+        return Edition(Database(edition.storage, then)).read(query).records
+    return []  # `gc` has taken that version.
+
+
 def methods(
-    fit: Output, sources: Sequence[Mapping[str, Any]], score: Mapping[str, Any] | None, version: int
+    fit: Output,
+    data_sets: Sequence[Mapping[str, Any]],
+    score: Mapping[str, Any] | None,
+    version: int,
 ) -> dict[str, Any]:
     """Return the `methods`, `parameters` and `citations` of a page."""
     kind, where = fit.info["step"], fit.info.get("where")
@@ -81,7 +118,7 @@ def methods(
     data = "; ".join(
         f"{counted(source['units'], 'unit')} in {counted(source['sessions'], 'session')} of "
         f"the data set {source['dataset']} ({MODALITIES[source['modality']]})"
-        for source in sources
+        for source in data_sets
     )
     sentences = [
         f"The data were {data or 'units that are not in the lake now'}{f', chosen by {where}' if where else ''}."
@@ -99,7 +136,7 @@ def methods(
         for name, value in fit.info["parameters"].items()
         if value is not None
     }
-    credits = dict.fromkeys(source["citation"] for source in sources if source["citation"])
+    credits = dict.fromkeys(source["citation"] for source in data_sets if source["citation"])
     return {
         "methods": " ".join(" ".join(sentences).split()),
         "parameters": parameters,

@@ -1,29 +1,19 @@
 """A fitted model: its scores beside those of its rivals, its figures and its methods."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from spikelake.catalog.log import Catalog
-from spikelake.catalog.snapshot import Output
-from spikelake.catalog.sql import Database
 from spikelake.catalog.views import literal
-from spikelake.errors import InputError, LakeError, NotFoundError
+from spikelake.errors import NotFoundError
 from spikelake.models.jobs import job_of
 from spikelake.web.edition import Edition, kept
-from spikelake.web.pages.methods import methods
+from spikelake.web.pages.methods import methods, sources
 from spikelake.web.pages.overview import state_of
 from spikelake.web.rendering import easel, png
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# For each family, the table that lists its units, and the tables of its page.
-UNITS = {
-    "celltype": "model_units",
-    "encoding": "encoding_scores",
-    "manifold": "manifold_coordinates",
-    "population": "pca_units",
-}
+# For each family, the tables of its page.
 TABLES = {
     "celltype": {
         "Model card": """
@@ -82,7 +72,6 @@ RIVALS = """
 def page(edition: Edition, name: str) -> dict[str, Any]:
     fit = edition.snapshot.fit(name)
     family, quoted = job_of(edition.snapshot, name).family, literal(name)
-    sources = _sources(edition, fit, family)
     rivals = edition.read(RIVALS.format(name=quoted)).records
     tables = {
         title: edition.read(q.format(name=quoted)) for title, q in TABLES.get(family, {}).items()
@@ -90,31 +79,11 @@ def page(edition: Edition, name: str) -> dict[str, Any]:
     score = next((rival for rival in rivals if rival["model"] == name), None)
     return {
         **state_of(edition, name),
-        "simulated": any(source["modality"] == "simulation" for source in sources),
         "rivals": rivals,
         "tables": {title: rows for title, rows in tables.items() if rows},
         "figures": {key: tuple(f.get_size_inches()) for key, f in _figures(edition, name).items()},
-        **methods(fit, sources, score, edition.version),
+        **methods(fit, sources(edition, name), score, edition.version),
     }
-
-
-def _sources(edition: Edition, fit: Output, family: str) -> list[dict[str, Any]]:
-    """Describe the data behind the results. Those of a joint fit outlast their sessions."""
-    if family not in UNITS:
-        return []
-    own = f"SELECT DISTINCT unit_id FROM {UNITS[family]} WHERE model = {literal(fit.slot.name)}"
-    query = f"""
-        SELECT dataset, modality, count(*) AS units, count(DISTINCT session_id) AS sessions,
-               any_value(citation) AS citation
-        FROM ({own}) LEFT JOIN units USING (unit_id) LEFT JOIN sessions USING (session_id)
-        LEFT JOIN datasets USING (dataset) GROUP BY ALL ORDER BY ALL"""
-    sources = edition.read(query).records
-    if all(source["dataset"] for source in sources):
-        return sources
-    with suppress(LakeError, InputError):
-        then = Catalog(edition.storage.root).snapshot(fit.version)
-        return Edition(Database(edition.storage, then)).read(query).records
-    return []  # `gc` has taken that version.
 
 
 @kept

@@ -7,6 +7,7 @@ from typing import Any
 
 from spikelake.flows import status
 from spikelake.web.edition import Edition, Rows, kept
+from spikelake.web.pages.methods import sources
 
 RECENT_RUNS, MOST_PLACES, MOST_LABELS = 10, 20, 8
 STATUS_SECONDS = 300
@@ -58,9 +59,13 @@ def models(edition: Edition) -> list[dict[str, Any]]:
 
 @kept
 def state_of(edition: Edition, name: str) -> dict[str, Any]:
-    """Return a model's `name` and `kind`, whether it is `stale`, and a line of `detail`."""
+    """Return a model's `name`, `kind` and `detail`, and whether it is `stale` or `simulated`."""
     fit = edition.snapshot.fit(name)
-    return {**status.model(edition.cursor(), fit)._asdict(), "kind": fit.info["step"]}
+    return {
+        **status.model(edition.cursor(), fit)._asdict(),
+        "kind": fit.info["step"],
+        "simulated": any(own["modality"] == "simulation" for own in sources(edition, name)),
+    }
 
 
 def runs(edition: Edition, condition: str) -> Rows:

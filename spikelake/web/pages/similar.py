@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spikelake.catalog.views import literal
+from spikelake.catalog.views import SESSION_OF_UNIT, literal
 from spikelake.web.edition import Edition, Rows, kept
 from spikelake.web.pages.units import STATISTICS, completed
 
@@ -12,7 +12,7 @@ MEASURES = {name: name for name in STATISTICS} | {
 }
 MEASURED = "spike_stats WHERE firing_rate > 0 AND isi_median > 0 AND cv + cv2 + lv IS NOT NULL"
 HEADINGS = {
-    **{name: name for name in ("unit_id", "area", "layer")},
+    **{name: name for name in ("unit_id", "modality", "area", "layer")},
     "label": "cell type",
     "evidence": "evidence",
     "firing_rate": "rate (Hz)",
@@ -28,7 +28,10 @@ def similar_units(edition: Edition, unit: Record, statistics: Record) -> Record 
     if found is None or not found[1]:
         return None
     by, nearest = found
-    rows = [tuple(map(other.get, HEADINGS)) for other in completed(edition, nearest.records)]
+    others = completed(edition, nearest.records)
+    if all(other["modality"] == unit["modality"] for other in others):
+        others = [other | {"modality": None} for other in others]
+    rows = [tuple(map(other.get, HEADINGS)) for other in others]
     return {"by": by, "units": Rows(list(HEADINGS.values()), rows)}
 
 
@@ -54,7 +57,7 @@ def _by_statistics(edition: Edition, unit: Record, own: Record) -> Neighbours | 
         squares.append(f"{gap} * {gap} / {variance or 1:.17e}")
     others = f"SELECT session_id FROM sessions WHERE modality <> {literal(unit['modality'])}"
     mixed = edition.read(f"{others} LIMIT 1")  # Taking every id apart doubles the time.
-    alike = f"regexp_extract(unit_id, '^[^/]*/[^/]*') NOT IN ({others})" if mixed else "true"
+    alike = f"{SESSION_OF_UNIT} NOT IN ({others})" if mixed else "true"
     by = f"Among {unit['modality']} units, by z-scores of log rate, log median interval, CV, CV2 and LV."
     return by, edition.read(f"""
         SELECT unit_id, firing_rate, sqrt({" + ".join(squares)}) AS distance

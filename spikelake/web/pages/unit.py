@@ -21,7 +21,7 @@ def page(edition: Edition, unit_id: str, stimulus: str = "", by: str = "") -> di
     labels = edition.read(f"FROM ({latest_labels(among)}) ORDER BY scheme").records
     known = [label for label in labels if label["holds"]]
     predictions = edition.read(f"""
-        SELECT model, p.scheme, label, probability, probabilities, held_out, label_set,
+        SELECT model, p.scheme, label, probability, probabilities, held_out, in_training, label_set,
                balanced_accuracy, chance, split_by, unscored_reason,
                {is_served(edition.snapshot)} AS serves
         FROM predictions AS p JOIN models USING (model) {this}

@@ -26,6 +26,7 @@ FILTERS = {
     "label": "Cell type",
     "evidence": "Evidence",
 }
+PLACES, NONE = ("area", "layer", "quality"), "(none)"
 HEADINGS = {
     "unit_id": "Unit",
     **{name: FILTERS[name] for name in ("area", "layer", "quality", "label", "evidence")},
@@ -74,7 +75,14 @@ class Selection(BaseModel):
     @property
     def terms(self) -> list[tuple[str, str]]:
         """Each filter's column and its condition, with the user's text quoted."""
-        terms = [(n, f"{n} = {literal(getattr(self, n))}") for n in FILTERS if getattr(self, n)]
+        terms = [
+            (
+                name,
+                f"{name} IS NULL" if name in PLACES and own == NONE else f"{name} = {literal(own)}",
+            )
+            for name in FILTERS
+            if (own := getattr(self, name))
+        ]
         if text := self.search.strip():
             terms.append(("unit_id", f"contains(lower(unit_id), lower({literal(text)}))"))
         for sign, rate in ((">=", self.min_rate), ("<=", self.max_rate)):
@@ -223,7 +231,7 @@ def _statistics(edition: Edition, names: Sequence[str]) -> str:
 def _choices(edition: Edition, scheme: str) -> list[tuple[str, str, list[str]]]:
     """List each filter's values, without joining the tables that they come from."""
     own = f"scheme = {literal(scheme)}"
-    places = edition.read("SELECT DISTINCT area, layer, quality FROM units")
+    places = edition.read(f"SELECT DISTINCT {', '.join(PLACES)} FROM units")
     types = edition.read(f"""
         SELECT unnest(arg_max({{label: label, evidence: evidence}}, precedence))
         FROM label_records WHERE {own} GROUP BY unit_id
@@ -235,7 +243,10 @@ def _choices(edition: Edition, scheme: str) -> list[tuple[str, str, list[str]]]:
         *places.records,
         *types.records,
     ]
-    return [
-        (name, heading, sorted({row[name] for row in found if row.get(name)})[:MOST_CHOICES])
-        for name, heading in FILTERS.items()
-    ]
+    choices = []
+    for name, heading in FILTERS.items():
+        values = {row[name] for row in found if name in row}
+        options = sorted(filter(None, values))[:MOST_CHOICES]
+        lacking = options and name in PLACES and None in values
+        choices.append((name, heading, [*options, NONE] if lacking else options))
+    return choices
