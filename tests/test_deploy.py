@@ -25,7 +25,7 @@ def test_the_stack_has_no_default_secret_and_no_port_beyond_loopback():
     }
     assert len(secrets) >= 5
     assert all(re.search(r"\$\{\w+:\?", secret) for secret in secrets)
-    manual = (ROOT / "docs/how-to/operations.md").read_text()
+    manual = (ROOT / "docs/how-to/operations.md").read_text(encoding="utf-8")
     assert all(f"`{name}`" in manual for name in re.findall(r"\$\{(\w+)", COMPOSE))
 
 

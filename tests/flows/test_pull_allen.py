@@ -9,10 +9,11 @@ import pytest
 
 import spikelake
 from spikelake import SpikelakeError
+from spikelake.cli import main
 from spikelake.sources.remote import files
 from tests.allen_file import write_session, write_sessions_table
 from tests.archive_server import ArchiveServer, Reply
-from tests.support import ROOT, command, rows, value
+from tests.support import ROOT, rows, value
 
 CACHE = "visual-coding-neuropixels/ecephys-cache"
 BEHAVIOR = "visual-behavior-neuropixels"
@@ -149,9 +150,10 @@ def test_the_real_tables_drive_a_dry_run(lake, shared, tmp_path, where, expected
     assert not (tmp_path / "lake").exists()
 
 
-def test_the_command_lists_sizes_and_fetches_no_recording(bucket, tmp_path):
+def test_the_command_lists_sizes_and_fetches_no_recording(bucket, tmp_path, capsys):
     arguments = ["--from", bucket.url, "--where", "sex = 'M'", "--dry-run"]
-    lines = command("pull", "allen-neuropixels", *arguments, cwd=tmp_path).stdout.splitlines()
+    main(["pull", "allen-neuropixels", *arguments, "--lake", str(tmp_path / "lake")])
+    lines = capsys.readouterr().out.splitlines()
     assert lines[0].split() == ["new", "allen-neuropixels/100000001", "7.1", "MB"]
     assert lines[2].startswith("2 sessions to fetch from files of 10.2 MB")
     assert bucket.sent(".nwb") == 0
@@ -292,7 +294,7 @@ def test_two_photon_events_and_stimuli_are_the_sdks(lake, bucket, shared, tmp_pa
 
 def test_failed_containers_and_events_of_another_shape_are_left_out(lake, bucket, tmp_path):
     key = "visual-coding-2p/ophys_experiments.json"
-    experiments = json.loads((bucket.root / key).read_text())
+    experiments = json.loads((bucket.root / key).read_bytes())
     experiments[0]["experiment_container"]["failed"] = True
     (tmp_path / "experiments").write_text(json.dumps(experiments))
     events = "visual-coding-2p/ophys_experiment_events/20000000{}_events.npz"

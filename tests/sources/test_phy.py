@@ -177,6 +177,15 @@ def test_a_pattern_takes_no_probe_or_sorter_for_a_name(lake, tmp_path, layout, p
     ]
 
 
+def test_a_rate_for_one_sorting_does_not_overrule_its_neighbours(lake, tmp_path):
+    write_phy(tmp_path / "raw/bare", {0: [100]}, "")
+    stated = write_phy(tmp_path / "raw/stated", {0: [200]})
+    with pytest.raises(SpikelakeError, match=r"stated states a sample rate of 30000\.0 Hz"):
+        lake.ingest(tmp_path / "raw", sample_rate=20_000)
+    lake.ingest(stated, sample_rate=20_000)
+    assert lake.session("local/stated")[0].tolist() == [0.01]
+
+
 def test_two_sortings_of_one_probe_are_not_mixed(lake, tmp_path):
     for sorter in ("kilosort2", "kilosort4"):
         write_phy(tmp_path / "day/probeA" / sorter, TRAINS)

@@ -185,7 +185,7 @@ def test_trials_take_a_unit_and_an_offset_and_strays_are_reported_by_row(lake, t
     session, report = spikes(lake, tmp_path, "unit,time_s\n1,10\n1,20", **options)
     columns = ["start_time", "stop_time", "cue_time", "reaction_time"]
     assert session.trials[columns].iloc[1].tolist() == [12, 12.5, 12.2, 0.07]
-    assert "1 trial outside the span of the spikes (rows 5)" in str(report)
+    assert "1 trial outside the span of the spikes (row 5)" in str(report)
 
 
 def test_a_search_takes_spike_tables_and_says_what_it_skipped(lake, tmp_path):
@@ -283,4 +283,4 @@ def test_what_a_second_ingest_leaves_out_is_named(lake, tmp_path):
     _, report = spikes(lake, tmp_path, "unit,time\n1,0.5\n1,2\n2,3", **options)
     assert "2 spikes outside observed time" in str(report)
     assert "1 unit with no observed time" in str(report)
-    assert "no longer has area" in str(lake.ingest(tmp_path / "s.csv"))
+    assert "no longer has area" in str(lake.ingest(tmp_path / "s.csv", replace="local/s"))
