@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+MOST_CHOICES = 30
+
 
 class SpikelakeError(Exception):
     """The base of every error that spikelake raises on purpose."""
@@ -18,12 +20,15 @@ class NotFoundError(SpikelakeError, LookupError):
         from difflib import get_close_matches
 
         known = sorted(choices)
-        close = get_close_matches(str(name), known, n=1)
+        folded = {choice.casefold(): choice for choice in known}
+        close = get_close_matches(str(name).casefold(), folded, n=1)
         parts = [f"There is no {kind} {name!r}."]
         if close:
-            parts.append(f"Did you mean {close[0]!r}?")
-        if known:
-            parts.append(f"Choices: {some(known, 20)}.")
+            parts.append(f"Did you mean {folded[close[0]]!r}?")
+        if not known:
+            parts.append("There are none yet.")
+        elif not close or len(known) <= MOST_CHOICES:
+            parts.append(f"Choices: {some(known, MOST_CHOICES)}.")
         super().__init__(" ".join([*parts, advice]).strip())
 
 

@@ -16,7 +16,7 @@ from spikelake.flows.document import PIPELINE_FILE, default_lake
 from spikelake.steps.execution import on_cluster
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
 
     import duckdb
     import pandas as pd
@@ -138,8 +138,7 @@ class Lake:
         """
         from spikelake.featurestore.retrieval import feature_frame
 
-        names = [names] if isinstance(names, str) else names
-        return feature_frame(self._catalog.storage, self._snapshot(), names, where, labels)
+        return feature_frame(self._catalog.storage, self._snapshot(), _flat([names]), where, labels)
 
     def tables(self, name: str | None = None) -> pd.DataFrame:
         """List the tables, views and arrays; or the columns of one, with units and meanings."""
@@ -167,19 +166,18 @@ class Lake:
         port: int = 8000,
         host: str = "127.0.0.1",
         token: str | None = None,
-        allow_host: Sequence[str] = (),
+        allow_host: str | Sequence[str] = (),
         max_seconds: float | None = None,
         max_rows: int | None = None,
         max_memory: int | None = None,
     ) -> None:
         """Print the explorer's address, and serve it until Ctrl-C. `max_memory` is in megabytes."""
-        from spikelake.web.queries import Limits
-        from spikelake.web.server import Server
+        from spikelake.web.server import Limits, Server
 
         given: dict = {"seconds": max_seconds, "rows": max_rows, "memory_mb": max_memory}
         limits = Limits(**{name: limit for name, limit in given.items() if limit is not None})
         server = Server(
-            self, host=host, port=port, token=token, allow_hosts=allow_host, limits=limits
+            self, host=host, port=port, token=token, allow_hosts=_flat([allow_host]), limits=limits
         )
         print(f"Serving {self.path} at {server.url}{'/?token=YOUR_TOKEN' if token else ''}")
         print("Press Ctrl-C to stop.", flush=True)
@@ -220,7 +218,7 @@ class Lake:
         return report
 
     def ingest(
-        self, *paths: PathLike | list[PathLike], scheduler: str | None = None, **options: Any
+        self, *paths: PathLike | Iterable[PathLike], scheduler: str | None = None, **options: Any
     ) -> Report:
         """Add or update the recordings in files, folders and patterns.
 
@@ -230,7 +228,8 @@ class Lake:
         from spikelake.sources.options import IngestOptions
         from spikelake.steps.step import parse
 
-        flat = [path for item in paths for path in (item if isinstance(item, list) else [item])]
+        if not (flat := _flat(paths)):
+            raise InputError("Name the files or folders to ingest.")
         given = {name: value for name, value in options.items() if value is not None}
         with on_cluster(scheduler):
             return ingest(self._writable(), flat, parse(IngestOptions, given, "ingest")).checked()
@@ -285,10 +284,10 @@ class Lake:
 
     def compute(
         self,
-        *features: str,
+        *features: str | Iterable[str],
         name: str | None = None,
         where: str | None = None,
-        module: PathLike | Sequence[PathLike] = (),
+        module: PathLike | Iterable[PathLike] = (),
         scheduler: str | None = None,
         **settings: Any,
     ) -> Report:
@@ -299,9 +298,11 @@ class Lake:
         from spikelake.featurestore.compute import compute
         from spikelake.featurestore.user_features import load_modules
 
-        load_modules([module] if isinstance(module, str | os.PathLike) else module)
+        load_modules(_flat([module]))
         with on_cluster(scheduler):
-            report = compute(self._writable(), features, name=name, where=where, settings=settings)
+            report = compute(
+                self._writable(), _flat(features), name=name, where=where, settings=settings
+            )
         return report.checked()
 
     def run(
@@ -363,7 +364,7 @@ class Lake:
     def compare(
         self,
         output: PathLike,
-        *models: str,
+        *models: str | Iterable[str],
         labels: str | None = None,
         where: str | None = None,
         against: PathLike | None = None,
@@ -379,7 +380,7 @@ class Lake:
                 Path(output),
                 labels=labels,
                 where=where,
-                models=models,
+                models=_flat(models),
                 against=Path(against) if against else None,
                 settings=settings,
             )
@@ -437,11 +438,11 @@ class Lake:
 
         return restore(self._writable(), version)
 
-    def remove(self, *names: str, where: str | None = None) -> Report:
+    def remove(self, *names: str | Iterable[str], where: str | None = None) -> Report:
         """Remove sessions, data sets, features, models or label schemes, and what needs them."""
         from spikelake.flows.care import remove
 
-        return remove(self._writable(), names, where)
+        return remove(self._writable(), _flat(names), where)
 
     def verify(self, *, at: int | str | None = None, repair: bool = False) -> Report:
         """Check every file against its hash. `repair` withdraws the damaged, to be made again."""
@@ -475,3 +476,10 @@ class Lake:
         if self._frozen:
             raise InputError(f"{self!r} is frozen. Open the lake without `at` to change it.")
         return self._catalog
+
+
+def _flat(items: Iterable[Any]) -> list[Any]:
+    """Take names or paths one by one, or in lists."""
+    return [
+        own for item in items for own in ([item] if isinstance(item, str | os.PathLike) else item)
+    ]

@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
+import psutil
 
 
 def free_ports(count):
@@ -30,6 +31,8 @@ def started(command, log, **variables):
             cwd=log.parent,
             env={**os.environ, **variables},
             start_new_session=True,
+            # A shell starts background jobs, such as a test run, with Ctrl-C ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as process,
     ):
         process.log = log
@@ -47,6 +50,18 @@ def wait_until(condition, process, seconds=240, pause=0.1):
         assert process.poll() is None and time.monotonic() < deadline, process.log.read_text()
         time.sleep(pause)
     return result
+
+
+def interrupt(process):
+    """Send Ctrl-C to a program alone, check that none of its children is left, and return its status."""
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    status = process.wait(60)
+    with suppress(psutil.NoSuchProcess):
+        assert all(
+            child.status() == psutil.STATUS_ZOMBIE for child in children if child.is_running()
+        )
+    return status
 
 
 def answers(address):

@@ -5,8 +5,8 @@ import io
 import os
 import sys
 
-from spikelake.cli.interrupt import interruptible
 from spikelake.errors import SpikelakeError
+from spikelake.interrupt import interruptible
 
 __all__ = ["main"]
 
@@ -24,11 +24,7 @@ def main(arguments: list[str] | None = None) -> None:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(encoding="utf-8", errors=stream.errors)
-        try:
-            _run(sys.argv[1:])
-            sys.stdout.flush()
-        except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _run(sys.argv[1:])
         gc.freeze()  # Nor need they be searched on the way out.
 
 
@@ -37,18 +33,17 @@ def _run(tokens: list[str]) -> None:
     from cyclopts import CycloptsError
 
     from spikelake.cli.commands import app
-    from spikelake.cli.terminal import show_error, show_misuse
+    from spikelake.cli.terminal import reader_may_leave, show_error, show_misuse
 
     if tokens and tokens[0].startswith("--lake"):  # It reads well before the command, too.
         width = 1 if "=" in tokens[0] else 2
         tokens = [*tokens[width:], *tokens[:width]]
     try:
-        app(tokens, exit_on_error=False, print_error=False)
+        with reader_may_leave():
+            app(tokens, exit_on_error=False, print_error=False)
     except CycloptsError as error:
         show_misuse(error)
         sys.exit(2)
-    except BrokenPipeError:
-        raise
     except (SpikelakeError, OSError) as error:
         show_error(error)
         sys.exit(1)

@@ -1,14 +1,19 @@
 """What people see: results on standard output; progress, notes and errors on standard error."""
 
+import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from textwrap import fill
 from typing import Any
 
-from cyclopts import CycloptsError, UnknownCommandError, UnknownOptionError
+from cyclopts import CycloptsError, UnknownCommandError, UnknownOptionError, UnusedCliTokensError
 
 from spikelake.errors import NotFoundError
 from spikelake.report import Advance, IncompleteError, Report, show_progress
+
+GAP = "   "
 
 
 def perform(work: Callable[[], Report]) -> None:
@@ -20,13 +25,16 @@ def perform(work: Callable[[], Report]) -> None:
 def show_error(error: Exception) -> None:
     if isinstance(error, IncompleteError):
         _show_report(error.report)
-    print(f"Error: {error}", file=sys.stderr)
+    message = str(error)
+    if isinstance(error, OSError) and error.filename:
+        message = f"{error.filename}: {error.strerror}."
+    print(f"Error: {message}", file=sys.stderr)
 
 
 def show_misuse(error: CycloptsError) -> None:
     """Explain a slip in the command line, with the choices."""
     command = " ".join(["spikelake", *(error.command_chain or ())])
-    found: Exception = error
+    found: object = error
     if isinstance(error, UnknownOptionError):
         options = [own.name for own in error.argument_collection if own.name.startswith("--")]
         typed = (error.token.keyword or error.token.value).partition("=")[0]
@@ -34,30 +42,44 @@ def show_misuse(error: CycloptsError) -> None:
     elif isinstance(error, UnknownCommandError) and error.app and error.unused_tokens:
         commands = [name for name in error.app if not name.startswith("-")]
         found = NotFoundError("command", error.unused_tokens[0], commands)
+    elif isinstance(error, UnusedCliTokensError):
+        extra = " ".join(error.unused_tokens or ())
+        found = f"{extra!r} is left over. Put quotes around SQL, and around a path with spaces."
     print(f"Error: {found}\nSee `{command} --help`.", file=sys.stderr)
 
 
 def show_frame(frame: Any) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    """Print a table. On a terminal, the last column wraps within its own width."""
+    columns = []
     for name, values in frame.items():
-        table.add_column(
-            Text(name), justify="right" if values.dtype.kind == "i" else "left", overflow="fold"
-        )
-    for row in frame.astype(object).where(frame.notna(), "").itertuples(index=False):
-        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else str(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+        whole = values.dtype.kind == "i"
+        cells = [name, *(values.map("{:,}".format) if whole else values.astype("str").fillna(""))]
+        width = max(map(len, cells))
+        columns.append([cell.rjust(width) if whole else cell.ljust(width) for cell in cells])
+    heading, *lines = map(GAP.join, zip(*columns, strict=True))
+    screen = shutil.get_terminal_size().columns if sys.stdout.isatty() else len(heading)
+    print(heading.rstrip(), "─" * min(len(heading), screen), sep="\n")
+    margin = " " * min(len(heading) - width, screen * 2 // 3)
+    for line in map(str.rstrip, lines):
+        print(line if len(line) <= screen else fill(line, screen, subsequent_indent=margin))
+
+
+@contextmanager
+def reader_may_leave() -> Iterator[None]:
+    """A reader that has all it wants, such as `head`, is no fault."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _show_report(report: Report) -> None:
     for note in report.notes:
         print(note, file=sys.stderr)
-    for result in report.results:
-        print(result, flush=True)
+    with reader_may_leave():
+        for result in report.results:
+            print(result)
 
 
 @contextmanager

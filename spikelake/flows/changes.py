@@ -28,7 +28,11 @@ ROUNDING = 1e-9
 def diff(storage: Storage, old: Snapshot, new: Snapshot) -> pd.DataFrame:
     """Return a row for each thing that was added, removed or changed."""
     before, after = Database(storage, old), Database(storage, new)
-    parts = [_compare(before, after, what, query) for what, query in COMPARED.items()]
+    parts = [
+        _compare(before, after, what, query)
+        for what, query in COMPARED.items()
+        if _may_differ(query.rpartition(" FROM ")[2], old, new)
+    ]
     parts += _features(before, after, old, new)
     parts.append(pd.DataFrame(_outputs(old, new), columns=COLUMNS))
     return pd.concat(parts, ignore_index=True).astype("str")
@@ -40,6 +44,11 @@ def summarise(changes: pd.DataFrame) -> pd.DataFrame:
     examples = changes["id"] + values.where(changes["change"] == "changed", "")
     groups = changes.assign(example=examples).groupby(["what", "name", "change"], sort=False)
     return groups["example"].agg(count="size", example="first").reset_index()
+
+
+def _may_differ(table: str, old: Snapshot, new: Snapshot) -> bool:
+    """A stored table with the same files has the same rows. A view may depend on anything."""
+    return table not in new.tables or old.tables.get(table) != new.tables[table]
 
 
 def _with_earlier(before: Database, after: Database, query: str) -> None:

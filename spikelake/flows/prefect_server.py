@@ -5,7 +5,6 @@ leaves the child running, and can leave that database half migrated. So the same
 here on a thread, with a private copy of a database that was migrated once.
 """
 
-import atexit
 import contextvars
 import logging
 import os
@@ -38,8 +37,9 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 
 from spikelake.errors import SpikelakeError
+from spikelake.interrupt import remove_at_exit
 
-__all__ = ["flow", "reporting", "task"]
+__all__ = ["flow", "reporting", "silence_console", "task"]
 
 # The lake's keys decide what is stale, so Prefect caches and stores nothing.
 task: Any = partial(
@@ -52,7 +52,7 @@ def reporting(*, with_scheduler: bool = False) -> Iterator[None]:
     """Run flows inside this. Prefect's own messages go to its server, not to the terminal."""
     configured = settings.get_current_settings().api.url
     with settings.temporary_settings({} if configured else _embedded_server(with_scheduler)):
-        _silence_console()
+        silence_console()
         if configured and (error := get_client(sync_client=True).api_healthcheck()):
             raise SpikelakeError(
                 f"The Prefect server at {configured} does not answer ({error}). Start it, or "
@@ -65,7 +65,7 @@ def reporting(*, with_scheduler: bool = False) -> Iterator[None]:
             EventsWorker.drain_all()
 
 
-def _silence_console() -> None:
+def silence_console() -> None:
     """Take back the handler that Prefect gave the root logger, so that others' warnings show as before."""
     root, own = logging.getLogger(), logging.getLogger("prefect")
     root.handlers = [
@@ -80,7 +80,7 @@ def _embedded_server(with_scheduler: bool) -> dict[Any, Any]:
     import uvicorn
 
     folder = Path(tempfile.mkdtemp(prefix="spikelake-prefect-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    remove_at_exit(folder)
     database = folder / "prefect.db"
     migrated = settings.get_current_settings().home / f"spikelake-empty-{prefect.__version__}.db"
     if ready := migrated.exists():

@@ -1,20 +1,25 @@
 """`spikelake schedule`: the pipeline as a Prefect deployment, with a summary of each run."""
 
+import logging
+import os
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
+from textwrap import indent
 
 import pandas as pd
 
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.snapshot import Draft, Output, Slot
 from spikelake.catalog.tables import write_table
-from spikelake.errors import InputError, counted
+from spikelake.errors import InputError, SpikelakeError, counted
 from spikelake.flows.changes import diff, summarise
 from spikelake.flows.pipeline import read_pipeline
-from spikelake.flows.prefect_server import flow, reporting
+from spikelake.flows.prefect_server import flow, reporting, silence_console
 from spikelake.flows.run import run_as_tasks
 from spikelake.flows.stages import stages_of
 from spikelake.hashing import hash_values
+from spikelake.interrupt import GRACE_SECONDS, leave_within
 from spikelake.report import Report
 from spikelake.steps.execution import on_cluster
 
@@ -35,6 +40,7 @@ def schedule(catalog: Catalog, file: Path, scheduler: str | None) -> None:
     except ValueError as error:
         raise InputError(f"{file}: {error}") from None
     catalog.create()
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")  # For each run.
     with reporting(with_scheduler=True):
         when = f"`{pipeline.schedule}` ({pipeline.timezone})"
         print(f"Running {file} at {when}. Ctrl-C stops.", file=sys.stderr)
@@ -54,63 +60,59 @@ def schedule(catalog: Catalog, file: Path, scheduler: str | None) -> None:
 
 @flow(name="spikelake-schedule", persist_result=False)
 def scheduled_run(file: str, lake: str, scheduler: str | None = None) -> None:
+    """Run in a process of its own, whose standard error is the schedule's log."""
+    silence_console()
+    try:
+        _run_and_summarise(Catalog(lake), Path(file), scheduler)
+    except Exception as error:
+        unforeseen = not isinstance(error, SpikelakeError | OSError)
+        logging.getLogger("spikelake").error(f"Error: {error}", exc_info=unforeseen)
+        raise
+    except BaseException:  # The schedule is ending, and this process must not outlive it.
+        leave_within(GRACE_SECONDS / 2)
+        raise
+
+
+def _run_and_summarise(catalog: Catalog, file: Path, scheduler: str | None) -> None:
     from prefect.artifacts import create_markdown_artifact
 
-    catalog, pipeline = Catalog(lake), read_pipeline(Path(file))
-    before = catalog.snapshot()
+    pipeline, before = read_pipeline(file), catalog.snapshot()
     with on_cluster(scheduler):
-        report = run_as_tasks(stages_of(catalog, pipeline, Path(file), pipeline.settle))
-    after = catalog.snapshot()
-    changes = (
-        summarise(diff(catalog.storage, before, after)) if after.version > before.version else None
-    )
+        report = run_as_tasks(stages_of(catalog, pipeline, file, pipeline.settle))
+    after, changes = catalog.snapshot(), None
+    if after.version > before.version:
+        changes = summarise(diff(catalog.storage, before, after))
     summary = _markdown(before.version, after.version, changes, report)
-    create_markdown_artifact(summary, key="spikelake-summary", description=Path(file).name)
-    row = {"pipeline": Path(file).name, "from_version": before.version, "to_version": after.version}
+    create_markdown_artifact(summary, key="spikelake-summary", description=file.name)
+    print(f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC: {summary.splitlines()[0]}", file=sys.stderr)
+    row = {"pipeline": file.name, "from_version": before.version, "to_version": after.version}
+    info = {"origin": str(file), "failures": hash_values(sorted(report.failures))}
 
     def change(draft: Draft) -> None:
-        earlier = [output for output in draft.find("summary") if output.info["origin"] == file]
-        failures = hash_values(sorted(report.failures))
+        earlier = [own.info for own in draft.find("summary") if own.info["origin"] == str(file)]
+        known = earlier[-1]["failures"] if earlier else hash_values([])
         # A quiet night leaves no version, and neither does the same broken file again.
-        if changes is not None or failures != (
-            earlier[-1].info["failures"] if earlier else hash_values([])
-        ):
+        if changes is not None or info["failures"] != known:
             columns = {**row, "summary": summary, "failures": [report.failures]}
             tables = {"run_summaries": write_table(catalog.storage, "run_summaries", columns)}
-            info = {"origin": file, "failures": failures}
-            draft.put(
-                Output(
-                    Slot("summary", "", f"@{draft.version}"), hash_values(row), tables, info=info
-                )
-            )
+            slot = Slot("summary", "", f"@{draft.version}")
+            draft.put(Output(slot, hash_values(row), tables, info=info))
 
-    catalog.commit("schedule", {"pipeline": row["pipeline"]}, change)
+    catalog.commit("schedule", {"pipeline": file.name}, change)
     report.checked()
 
 
 def _markdown(before: int, after: int, changes: pd.DataFrame | None, report: Report) -> str:
-    lines = [
-        f"Version {before} to {after}."
-        if changes is not None
-        else f"Nothing changed since version {before}."
-    ]
+    lines = [f"Nothing changed since version {before}."]
     sections = {"Failed": report.failures, "Notes": report.notes}
     if changes is not None:
+        lines = [f"Version {before} to {after}."]
         counts = [
             f"{counted(row.count, row.what)} {row.change}: {row.name}"
             for row in changes.itertuples()
         ]
         sections = {"Changed": counts, **sections, "Done": report.results}
     for title, items in sections.items():
-        # Indented as code, so that no file name or label is taken for markup.
-        lines += (
-            [
-                "",
-                f"### {title}",
-                "",
-                *(f"    {line}" for item in items for line in item.splitlines()),
-            ]
-            if items
-            else []
-        )
+        if items:  # Indented as code, so that no file name or label is taken for markup.
+            lines += ["", f"### {title}", "", *(indent(item, "    ") for item in items)]
     return "\n".join(lines)

@@ -3,10 +3,14 @@ import io
 import json
 import subprocess
 import sys
+from inspect import signature
 
 import pytest
 
+from spikelake import Lake, SpikelakeError
 from spikelake.cli import main
+from spikelake.cli.commands import app
+from spikelake.sources.options import IngestOptions
 from tests.support import planted_session
 
 
@@ -88,7 +92,21 @@ def test_the_lake_is_the_option_then_the_variable_then_the_pipelines(
         (["fit", "logreg"], "no labels"),
         (["label", "x", "absent.csv"], "absent.csv: cannot be read"),
         (["run"], "spikelake.toml: cannot be read"),
-        (["ingets"], "ingest"),
+        (["ingets"], "Did you mean 'ingest'"),
+        (["frobnicate"], "Choices: compare, compute"),
+        (["ingest", "x", "--datset=a"], "Did you mean '--dataset'"),
+        (["compute", "--zzz"], "Choices: --as, --lake"),
+        (["sql", "SELECT", "1"], "Put quotes around SQL"),
+        (["compute", "PSTH"], "Did you mean 'psth'"),
+        (["compute", "psth", "--set", "binsize=1"], "Did you mean 'bin_size'"),
+        (["compute", "psth", "--set", "by=a", "--set", "by=b"], "as by=a,b"),
+        (["pull", "allen-2p", "--from", ".", "--dry-run", "--set", "dry_run="], "not for --set"),
+        (["fit", "logregg"], "Did you mean 'logreg'"),
+        (["why", "local/day0/77"], "Did you mean 'local/day0/7'"),
+        (["remove", "local/dy0"], "Did you mean 'local/day0'"),
+        (["tables", "--at", "figure"], "There are none yet"),
+        (["import-model", "absent.zip"], "absent.zip: "),
+        (["demo"], "holds local, and the demo's data are simulated"),
     ],
 )
 def test_errors_are_short_and_exit_with_failure(spikelake, capsys, arguments, message):
@@ -97,19 +115,42 @@ def test_errors_are_short_and_exit_with_failure(spikelake, capsys, arguments, me
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("arguments", "also"),
-    [(["sql", "FROM units"], ["numpy", "pandas"]), (["status"], []), (["tables"], [])],
-)
-def test_quick_commands_load_no_heavy_library(spikelake, arguments, also):
+def test_each_command_has_a_method_with_the_same_words():
+    # `open` takes the first two, settings are keywords, and a DataFrame needs no format.
+    elsewhere = {"lake", "at", "settings", "sql.format", "sql.output", "diff.every"}
+    commands = [app[name].default_command for name in app if not name.startswith("-")]
+    assert len(commands) > 20
+    for command in commands:
+        name = command.__name__
+        known = {*signature(getattr(Lake, name)).parameters, *elsewhere}
+        known |= set(IngestOptions.model_fields) if name == "ingest" else set()
+        assert [o for o in signature(command).parameters if not {o, f"{name}.{o}"} & known] == []
+
+
+def test_methods_take_names_one_by_one_or_in_lists(spikelake, lake):
+    assert len(lake.compute(["spike_stats", "bursts"], "psd").results) == 3
+    lake.remove(("local/day0", "local/day1"))
+    assert list(lake.features("cv").index.str[:10].unique()) == ["local/day2"]
+    with pytest.raises(SpikelakeError, match="Name the files"):
+        lake.ingest([])
+
+
+def test_quick_commands_load_no_heavy_library(spikelake):
     spikelake("label", "k", "--sql", "SELECT unit_id, extra->>'truth' AS label FROM units")
     spikelake("fit", "lolcat", "--set", "epochs=1")
-    heavy = {"torch", "prefect", "dask", "numba", *also}
-    script = f"""
+    script = """
 import sys
 from spikelake.cli import main
-main({arguments})
-sys.exit(" ".join({heavy} & set(sys.modules)) or 0)"""
+
+heavy = {"torch", "prefect", "dask", "numba"}
+for arguments, also in [
+    (["--help"], {"duckdb", "numpy", "pandas"}),
+    (["sql", "FROM units"], {"numpy", "pandas"}),
+    (["status"], set()),
+    (["tables"], set()),
+]:
+    main(arguments)
+    assert not (heavy | also) & set(sys.modules), arguments"""
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
 

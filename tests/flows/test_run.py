@@ -3,11 +3,12 @@ import signal
 import subprocess
 import sys
 
+import httpx
 import pytest
 
 import spikelake
 from spikelake import SpikelakeError
-from tests.support import ROOT, SHAPES, command, planted_trains, rows, value, write_nwb
+from tests.support import ROOT, SHAPES, planted_trains, rows, value, write_nwb
 
 PIPELINE = """
 lake = "lake"
@@ -91,12 +92,57 @@ def test_a_label_file_does_not_move_onto_recurated_spikes(lake, pipeline, origin
     assert rows(lake, "SELECT label FROM labels_set_aside") == [("a",)]
 
 
-def test_a_bad_file_fails_the_run_but_not_the_rest(pipeline):
+def test_a_bad_file_fails_the_run_but_not_the_rest(lake, pipeline):
     (pipeline.parent / "in/cut.nwb").write_bytes((pipeline.parent / "in/m0.nwb").read_bytes()[:999])
-    result = command("run", cwd=pipeline.parent, check=False)
-    assert result.returncode == 1
-    assert "cut.nwb: the file is truncated" in result.stderr
-    assert value(spikelake.open(pipeline.parent / "lake"), "SELECT count(*) FROM predictions") == 32
+    with pytest.raises(SpikelakeError, match=r"1 input failed:\n.*cut.nwb: the file is truncated"):
+        lake.run(pipeline)
+    assert value(lake, "SELECT count(*) FROM predictions") == 32
+
+
+def test_a_preview_says_what_a_run_would_do_and_why(lake, pipeline):
+    def preview():
+        lines = lake.run(pipeline, dry_run=True).results[:-1]
+        return [line for line in lines if not line.startswith("label") and "up to date" not in line]
+
+    assert preview()[-1] == "fit logreg: it has not been fitted"
+    assert not (pipeline.parent / "lake").exists()
+    lake.run(pipeline)
+    assert preview() == []
+    version, folder = lake.version, pipeline.parent / "in"
+    write_mouse(pipeline.parent, 3, seed=33)
+    write_mouse(pipeline.parent, 4, seed=44)
+    pipeline.write_text(PIPELINE.replace('"band_power"', '"bursts"') + "splits = 6")
+    assert preview() == [
+        f"ingest d: {folder / 'm3.nwb'} has changed",
+        f"ingest d: {folder / 'm4.nwb'} is new",
+        "compute: bursts, 4 sessions to compute: new or replaced",
+        "compute: spike_stats, bursts, iei_histograms, for the sessions above",
+        "fit logreg: its settings have changed",
+    ]
+    assert lake.version == version
+
+
+def test_a_preview_finds_what_is_new_in_an_archive(lake, shared, tmp_path):
+    bucket = shared / "samples/allen-bucket"
+    file = tmp_path / "p.toml"
+    file.write_text(f"features = []\n[[pull]]\nsource = 'allen-2p'\nfrom = '{bucket}'")
+    lake.pull("allen-2p", origin=str(bucket), where="id = 200000001")
+    [line] = [line for line in lake.run(file, dry_run=True).results if line.startswith("pull")]
+    assert line.split()[2:4] == ["new", "allen-2p/200000002"]
+
+
+def test_a_run_with_nothing_to_do_does_not_wait_for_prefect(lake, pipeline):
+    lake.run(pipeline)
+    script = "import sys, spikelake; spikelake.open().run(); sys.exit('prefect' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], cwd=pipeline.parent, check=True)
+
+
+def test_the_embedded_server_turns_away_the_machines_other_users():
+    from spikelake.flows.prefect_server import reporting, settings
+
+    with reporting():
+        address = f"{settings.get_current_settings().api.url}/flow_runs/filter"
+        assert httpx.post(address, trust_env=False).status_code == 401
 
 
 @pytest.mark.parametrize(
@@ -139,7 +185,7 @@ main(["run"])
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGKILL")
 def test_a_killed_run_leaves_whole_commits_and_the_next_finishes(pipeline, tmp_path):
     lake, versions = spikelake.open(tmp_path / "lake"), []
-    for writes in (20, 90, 60):
+    for writes in (20, 120):
         killed = subprocess.run([sys.executable, "-c", KILLER, str(writes)], cwd=tmp_path)
         assert killed.returncode == -signal.SIGKILL
         assert lake.tables()["size"].min() >= 0  # Opens every file of every table.

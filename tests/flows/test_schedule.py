@@ -9,7 +9,7 @@ import pytest
 
 import spikelake
 from tests.archive_server import ArchiveServer
-from tests.processes import answers, free_ports, started, wait_until
+from tests.processes import answers, free_ports, interrupt, started, wait_until
 from tests.support import COMMAND, command, label_with_truth, planted_session, rows, value
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="ends process groups")
@@ -66,6 +66,7 @@ def test_a_new_release_is_pulled_featurised_and_predicted_unattended(lake, share
             bucket.replaced[key] = tmp_path / "corrupt"
             (tmp_path / "unreleased").rename(manifest)
             wait_until(lambda: "schedule" in set(lake.log()["step"]), schedule, pause=1)
+            assert interrupt(schedule) == 130
 
         def ask(what):
             address = f"{variables['PREFECT_API_URL']}/{what}/filter"
@@ -79,7 +80,8 @@ def test_a_new_release_is_pulled_featurised_and_predicted_unattended(lake, share
     assert all(one[1] <= other[0] for one, other in pairwise(spans)), "runs overlapped"
     assert len(runs) > len(spans) > 0, "no run came due while another was at work"
 
-    assert "Ctrl-C stops" in schedule.log.read_text()
+    log = schedule.log.read_text()
+    assert "Ctrl-C stops" in log and "Error: 1 input failed" in log and "Traceback" not in log
     new = "unit_id LIKE '%/300000003/%'"
     count = value(lake, f"SELECT count(*) FROM units WHERE {new}")
     assert 0 < count == value(lake, f"SELECT count(*) FROM spike_stats WHERE {new}")
