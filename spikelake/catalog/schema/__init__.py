@@ -17,7 +17,12 @@ TABLES: dict[str, Table] = {
 
 
 def check_name(name: str) -> str:
-    """Return a name for a new table or array, if it is safe in SQL and in paths."""
+    """Return a name for a new table or array, if it is safe in SQL and in paths.
+
+    >>> check_name("aux")
+    Traceback (most recent call last):
+    spikelake.errors.InputError: Windows allows no folder named 'aux'. Choose another name.
+    """
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,62}", name):
         raise InputError(
             f"{name!r} cannot name a table. Start with a letter, and use up to 63 lower-case "
@@ -25,4 +30,6 @@ def check_name(name: str) -> str:
         )
     if name in TABLES or name in VIEWS or name in ("unit", "unit_id", "session_id", "spikes"):
         raise InputError(f"{name!r} is one of the lake's own tables. Choose another name.")
+    if re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", name):
+        raise InputError(f"Windows allows no folder named {name!r}. Choose another name.")
     return name

@@ -178,9 +178,8 @@ def test_a_condition_on_trials_reads_no_file(lake, tmp_path):
     (tmp_path / "private.txt").write_text("private")
     lake.add(planted_session(9, trials={"start_time": [0], "stop_time": [30]}))
     condition = f"(SELECT content FROM read_text('{tmp_path / 'private.txt'}')) = 'private'"
-    lake.compute("spike_stats", name="peek", trials=condition)
-    query = "SELECT reason FROM skipped_features WHERE session_id = 'local/day9'"
-    assert "Permission Error" in value(lake, query)
+    with pytest.raises(SpikelakeError, match="Permission Error"):
+        lake.compute("spike_stats", name="peek", trials=condition)
 
 
 def test_a_label_with_dollar_signs_is_drawn_as_text(lake, tmp_path):

@@ -271,7 +271,10 @@ def test_a_variant_of_a_joined_feature_can_be_measured_beside_it(copy):
         ({"by": "arae"}, "Cannot divide the units by `arae`"),
         ({"by": "unit_id"}, "under 10 usable units"),
         ({"scenes": "no such folder"}, "holds no PNG"),
-        ({"where": "source_unit_id::INT > 57"}, "has 4. Left out: it does not respond to .* [(]8[)]"),
+        (
+            {"where": "source_unit_id::INT > 57"},
+            "has 4. Left out: it does not respond to .* [(]8[)]",
+        ),
         ({"stop": 1}, "Set stimulus to drifting_gratings or static_gratings"),
         ({"stimulus": "natural_scenes"}, "no gratings"),
     ],

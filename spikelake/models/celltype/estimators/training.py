@@ -115,7 +115,7 @@ class Trainer:
         # Standardising is linear, so the first layer can take it on at no cost.
         first, later = encoder[0], encoder[1:]
         mixing, shift = self._scaling()
-        slopes, bias = first.weight @ mixing.T, first(shift)
+        slopes, bias = first.get_parameter("weight") @ mixing.T, first(shift)
         step, results = max(1, EVALUATION_SNIPPETS // int(snippets.counts.max())), []
         for start in range(0, len(snippets), step):
             histograms, present = snippets.padded(
