@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial, wraps
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
@@ -12,8 +13,11 @@ from spikelake.catalog.views import array_names
 from spikelake.lake import Lake
 
 ANSWERS_KEPT = 256
+# Each query uses every core, so more at once would only add their memory together.
+_TURNS = threading.Semaphore(3)
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
+Other = TypeVar("Other")
 
 
 class Rows(NamedTuple):
@@ -54,7 +58,7 @@ class Edition:
         self._lock = threading.Lock()
 
     def read(self, query: str) -> Rows:
-        with self.cursor().query(query) as result:
+        with _TURNS, self.cursor().query(query) as result:
             assert result is not None
             return Rows(result.columns, result.fetchall())
 
@@ -88,6 +92,13 @@ def kept(work: Reader[Arguments, Answer]) -> Reader[Arguments, Answer]:
         return edition.recall(key, partial(work, edition, *given, **named))
 
     return recall
+
+
+def side_by_side(queries: Callable[[], Answer], rest: Callable[[], Other]) -> tuple[Answer, Other]:
+    """Do work that is mostly Python's while DuckDB, which does not hold it up, does the other."""
+    with ThreadPoolExecutor(1) as pool:
+        answer, other = pool.submit(queries), rest()
+    return answer.result(), other
 
 
 class Editions:

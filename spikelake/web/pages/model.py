@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from spikelake.catalog.views import literal
 from spikelake.errors import NotFoundError
 from spikelake.models.jobs import job_of
-from spikelake.web.edition import Edition, kept
+from spikelake.web.edition import Edition, kept, side_by_side
 from spikelake.web.pages.methods import methods, sources
 from spikelake.web.pages.overview import state_of
 from spikelake.web.rendering import easel, png
@@ -70,19 +70,20 @@ RIVALS = """
 
 @kept
 def page(edition: Edition, name: str) -> dict[str, Any]:
-    fit = edition.snapshot.fit(name)
-    family, quoted = job_of(edition.snapshot, name).family, literal(name)
+    state, results = side_by_side(lambda: state_of(edition, name), lambda: _results(edition, name))
+    return state | results
+
+
+def _results(edition: Edition, name: str) -> dict[str, Any]:
+    queries, quoted = TABLES.get(job_of(edition.snapshot, name).family, {}), literal(name)
     rivals = edition.read(RIVALS.format(name=quoted)).records
-    tables = {
-        title: edition.read(q.format(name=quoted)) for title, q in TABLES.get(family, {}).items()
-    }
+    tables = {title: edition.read(query.format(name=quoted)) for title, query in queries.items()}
     score = next((rival for rival in rivals if rival["model"] == name), None)
     return {
-        **state_of(edition, name),
         "rivals": rivals,
         "tables": {title: rows for title, rows in tables.items() if rows},
         "figures": {key: tuple(f.get_size_inches()) for key, f in _figures(edition, name).items()},
-        **methods(fit, sources(edition, name), score, edition.version),
+        **methods(edition.snapshot.fit(name), sources(edition, name), score, edition.version),
     }
 
 

@@ -2,11 +2,10 @@
 
 import time
 from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from spikelake.flows import status
-from spikelake.web.edition import Edition, Rows, kept
+from spikelake.web.edition import Edition, Rows, kept, side_by_side
 from spikelake.web.pages.methods import sources
 
 RECENT_RUNS, MOST_PLACES, MOST_LABELS = 10, 20, 8
@@ -20,12 +19,13 @@ def page(edition: Edition) -> dict[str, Any]:
 
 @kept
 def _page(edition: Edition, period: float) -> dict[str, Any]:
-    with ThreadPoolExecutor(1) as beside:  # One is DuckDB's work, and the other mostly Python's.
-        contents = beside.submit(_contents, edition)
-        states = [*status.datasets(edition.cursor()), *status.features(edition.snapshot)]
-        fitted = models(edition)
-    stale = [state for state in (*(own._asdict() for own in states), *fitted) if state["stale"]]
-    return {**contents.result(), "stale": stale, "models": fitted}
+    contents, states = side_by_side(lambda: _contents(edition), lambda: _states(edition))
+    return {**contents, "stale": [own for own in states if own["stale"]], "models": models(edition)}
+
+
+def _states(edition: Edition) -> list[dict[str, Any]]:
+    states = (*status.datasets(edition.cursor()), *status.features(edition.snapshot))
+    return [*(own._asdict() for own in states), *models(edition)]
 
 
 @kept

@@ -1,12 +1,11 @@
 """One unit: what it is taken to be and why, its features, its neighbours and its origin."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from spikelake.catalog.views import is_served, latest_labels, literal, quoted
 from spikelake.flows.contents import column_meanings
-from spikelake.web.edition import Edition, Rows, kept
+from spikelake.web.edition import Edition, Rows, kept, side_by_side
 from spikelake.web.pages import overview, unit_figures
 from spikelake.web.pages.similar import similar_units
 
@@ -33,9 +32,10 @@ def page(edition: Edition, unit_id: str, stimulus: str = "", by: str = "") -> di
         for record in edition.read(f"FROM {quoted(name)} {this}").records
     }
     inputs = f"[{literal(row['session_id'])}, {literal(row['source_uri'])}]"
-    with ThreadPoolExecutor(1) as beside:  # One is DuckDB's work, and the other mostly Python's.
-        similar = beside.submit(similar_units, edition, row, values.get("spike_stats", {}))
-        panels, trials = unit_figures.panels(edition, unit_id, stimulus, by)
+    similar, drawn = side_by_side(
+        lambda: similar_units(edition, row, values.get("spike_stats", {})),
+        lambda: unit_figures.panels(edition, unit_id, stimulus, by),
+    )
     return {
         "unit": row,
         "types": list({own["scheme"]: own for own in (*served, *known)}.values()),
@@ -45,10 +45,10 @@ def page(edition: Edition, unit_id: str, stimulus: str = "", by: str = "") -> di
         "encoding": edition.read(f"""
             SELECT model, stimulus, bits_per_spike AS "held-out bits per spike", reason
             FROM encoding_scores {this} ORDER BY model"""),
-        "panels": panels,
-        "trials": trials,
+        "panels": drawn[0],
+        "trials": drawn[1],
         "features": {name: _described(edition, name, own) for name, own in values.items()},
-        "similar": similar.result(),
+        "similar": similar,
         "extra": json.loads(row["extra"]),
         "credits": edition.read(f"FROM datasets WHERE dataset = {literal(row['dataset'])}").records,
         "runs": overview.runs(edition, f"list_has_any(inputs, {inputs})"),
