@@ -24,7 +24,8 @@ def remove(catalog: Catalog, names: Sequence[str], where: str | None = None) -> 
         known = _removable(draft)
         chosen = [_find(known, name) for name in names]
         if where is not None:
-            chosen += [f"session:{name}" for name in _sessions_where(catalog, draft.base, where)]
+            sessions = _sessions_where(Database(catalog.storage, draft.base), where)
+            chosen += [f"session:{name}" for name in sessions]
         for name in chosen:
             for slot in known[name]:
                 draft.remove(slot)
@@ -57,11 +58,11 @@ def verify(catalog: Catalog, at: int | str | None, *, repair: bool) -> Report:
     return Report([*report.results, done], notes=report.failures)
 
 
-def _sessions_where(catalog: Catalog, snapshot: Snapshot, where: str) -> list[str]:
+def _sessions_where(database: Database, where: str) -> list[str]:
     whole = "count(*) OVER (PARTITION BY session_id) = n_units AS whole"
-    units = Database(catalog.storage, snapshot).units(where, f"session_id, {whole}")
+    units = database.units(where, f"session_id, {whole}")
     if units.empty:
-        raise InputError(f"No unit meets `{where}`.")
+        raise database.no_unit_meets(where)
     if partly := sorted(set(units["session_id"][~units["whole"]])):
         raise InputError(
             f"Only some units of {some(partly)} meet `{where}`, and a session is removed whole. "
