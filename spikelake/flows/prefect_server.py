@@ -5,6 +5,7 @@ leaves the child running, and can leave that database half migrated. So the same
 here on a thread, with a private copy of a database that was migrated once.
 """
 
+import atexit
 import contextvars
 import logging
 import os
@@ -40,6 +41,8 @@ from spikelake.errors import SpikelakeError
 from spikelake.interrupt import remove_at_exit
 
 __all__ = ["flow", "reporting", "silence_console", "task"]
+
+STOP_SECONDS = 10
 
 # The lake's keys decide what is stale, so Prefect caches and stores nothing.
 task: Any = partial(
@@ -113,6 +116,13 @@ def _embedded_server(with_scheduler: bool) -> dict[Any, Any]:
             target=contextvars.copy_context().run, args=arguments, daemon=True
         )
         thread.start()
+
+    @atexit.register
+    def stop() -> None:
+        # Its queue polls on threads of Rust's, which crash if they call a Python that has ended.
+        server.should_exit = True
+        thread.join(STOP_SECONDS)
+
     while not server.started:
         if not thread.is_alive():
             raise SpikelakeError(
