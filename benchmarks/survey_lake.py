@@ -38,6 +38,8 @@ def build() -> dict[str, Cost]:
     """Run the pipeline, with every feature, on 5 sessions, on 50, on one more, and on none."""
     folder = survey_folder()
     folder.mkdir(exist_ok=True)
+    if any(folder.iterdir()):
+        raise SystemExit(f"{folder} is not empty, and what it holds would be counted.")
     if shutil.disk_usage(folder).free < NEEDED_BYTES:
         raise SystemExit(f"The survey needs {NEEDED_BYTES / 1e9:g} GB in {folder}.")
     (folder / "spikelake.toml").write_text(PIPELINE, encoding="utf-8")

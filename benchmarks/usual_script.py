@@ -1,7 +1,7 @@
 """From NWB files to features and cell types, as a careful user would do it without spikelake.
 
 Run it as `python usual_script.py FOLDER periodogram`. With `fft` in place of `periodogram`, it
-computes spectra in the quickest way that SciPy allows. It uses every core, a file on each.
+computes each spectrum by a bare single-precision FFT. It uses every core, a file on each.
 """
 
 import sys

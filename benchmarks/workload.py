@@ -90,14 +90,13 @@ def survey_session(n_units: int, n_spikes: int, duration: float) -> Session:
 
 
 def feature_values(name: str, session: Session, **settings) -> Any:
-    """Compute a feature in memory, planning included: its columns, or its (first) array."""
+    """Compute a feature in memory, planning included. Return its columns, or its first array."""
     feature = FEATURES[name]
     parameters = feature.parameters(**settings)
     session = within(session, parameters) if isinstance(parameters, Context) else session
     plan = feature.plan(session, parameters)
     if isinstance(plan, TablePlan):
         return join_columns(run_all(plan.compute, unit_blocks(session.trains)))
-    values = (plan if isinstance(plan, ArrayPlan) else next(iter(plan.values()))).compute(
-        session.trains
-    )
-    return values.values if isinstance(values, Annotated) else values
+    plans = [plan] if isinstance(plan, ArrayPlan) else plan.values()
+    first, *_ = (own.compute(session.trains) for own in plans)
+    return first.values if isinstance(first, Annotated) else first

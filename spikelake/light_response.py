@@ -49,8 +49,8 @@ def light_responses(
     early, late, first, last = np.transpose(places, (2, 0, 1)) + trains.offsets[:-1, None]
     seen = _observed(trains, moments[0], moments[-1])
     fired = seen & (last > first)
-    delays = np.full(seen.shape, np.inf)
-    delays[fired] = trains.times[first[fired]] - onsets[fired.nonzero()[1]]
+    delays = np.full((len(trains), len(onsets) + 1), np.inf)
+    delays[fired.nonzero()] = trains.times[first[fired]] - onsets[fired.nonzero()[1]]
 
     n_pulses, answered = seen.sum(axis=1), fired.sum(axis=1)
     before, during = (late - early).sum(axis=1, where=seen), (last - first).sum(axis=1, where=seen)

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 import pynapple as nap
-from scipy import ndimage, signal, stats
+from scipy import fft, ndimage, signal, stats
 from spikeinterface.metrics.quality import misc_metrics
 from spikeinterface.metrics.template import metrics as template_metrics
 
 from benchmarks.timing import Row, best_time, threads
-from benchmarks.usual_script import band_powers
+from benchmarks.usual_script import BANDS
 from benchmarks.workload import feature_values, survey_session
 from spikelake import Session
 from spikelake.trains import split
@@ -52,7 +52,12 @@ class Peers:
         return self._windows(spans)[:, :, 0] @ members / (np.diff(spans)[:, 0] @ members)
 
     def band_power(self) -> np.ndarray:
-        return np.array([band_powers(train, DURATION, "fft")["psd_gamma"] for train in self.few])
+        """SciPy transforms four rows at once with SIMD."""
+        fours = (list(map(self._binned, self.few[n : n + 4])) for n in range(0, len(self.few), 4))
+        powers = (np.abs(fft.rfft(rows)[:, : 100 * DURATION]) ** 2 for rows in fours)
+        spans = [slice(*(round(edge * DURATION) for edge in band)) for band in BANDS.values()]
+        means = [[power[:, span].mean(axis=1) for span in spans] for power in powers]
+        return 2 / DURATION * np.hstack(means)[-1]
 
     def psd(self) -> np.ndarray:
         return np.array(

@@ -8,7 +8,6 @@ from benchmarks.workload import feature_values, survey_session
 from spikelake.featurestore.feature import FEATURES
 
 HEADER = ("Feature", "Time", "A spike", "Times one reading")
-GRATINGS = ("psth", "trial_counts", "condition_rates")
 
 
 def run() -> Iterator[str]:
@@ -17,8 +16,7 @@ def run() -> Iterator[str]:
         once = best_time(session.spike_times.max)
         times = {"Reading every spike, by NumPy's `max`": once}
         for name in sorted(FEATURES):
-            settings = {"stimulus": "drifting_gratings"} if name in GRATINGS else {}
-            compute = partial(feature_values, name, session, **settings)
+            compute = partial(feature_values, name, session)
             compute()
             times[f"`{name}`"] = best_time(compute)
     for name, seconds in times.items():

@@ -33,8 +33,8 @@ SDS = 6
 # Pairs cost more, and zones less, the further pairs reach. This many to a spike is the balance.
 NEIGHBOURS = 64
 SHORTEST_REACH, LONGEST_REACH = 64, 16_384
-# A cubic B-spline spreads a spike over four points of a grid this much finer than its zone needs.
-WIDTH, OVERSAMPLING = 4, 1.5
+# A quintic B-spline spreads a spike over six points of a grid this much finer than its zone needs.
+WIDTH, OVERSAMPLING = 6, 1.5
 GRID_POINTS_AT_ONCE = 1 << 15
 COLUMNS = "\n".join(
     f"{name}  DOUBLE  The mean periodogram from {low:g} to {high:g} Hz [Hz²/Hz]"
@@ -207,14 +207,12 @@ def _dot(first: np.ndarray, second: np.ndarray) -> float:
 
 
 @inlined
-def _spline(after: float, height: float) -> tuple[float, float, float, float]:
-    """Return the cubic B-spline at four points, for a spike this far after the second."""
-    before = 1 - after
+def _half_spline(near: float, height: float) -> tuple[float, float, float]:
+    """Return the spline at the three points on one side of a spike, from the outside in."""
     return (
-        height * before**3 / 6,
-        height * (2 / 3 - after**2 * (1 - after / 2)),
-        height * (2 / 3 - before**2 * (1 - before / 2)),
-        height * after**3 / 6,
+        height / 120 * near**5,
+        height / 120 * (1 + near * (5 + near * (10 + near * (10 + near * (5 - 5 * near))))),
+        height / 120 * (26 + near * (50 + near * (20 - near * (20 + near * (20 - 10 * near))))),
     )
 
 
@@ -235,7 +233,9 @@ def _spread(
         for spike in range(np.uint64(offsets[rows[index]]), np.uint64(offsets[rows[index] + 1])):
             position = bins[spike] * (length / n_bins)
             point = int(position)
-            taps = _spline(position - point, counts[spike])
+            left = _half_spline(point + 1 - position, counts[spike])
+            right = _half_spline(position - point, counts[spike])
+            taps = left[0], left[1], left[2], right[2], right[1], right[0]
             high, low = np.uint64(bins[spike]) >> shift, np.uint64(bins[spike] & (size - 1))
             first = np.uint64(point * LANES)
             for edge in range(LANES // 2):

@@ -17,6 +17,8 @@ def remove(catalog: Catalog, names: Sequence[str], where: str | None = None) -> 
 
     `where` chooses sessions, all of whose units must meet it. Earlier versions keep everything.
     """
+    if where is not None and not where.strip():  # Such as a shell variable that is not set.
+        raise InputError("--where is empty. Give a condition, such as \"dataset = 'old'\".")
     if not names and where is None:
         raise InputError("Name what to remove, or choose sessions with --where.")
 

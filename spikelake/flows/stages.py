@@ -66,14 +66,14 @@ def _ingest(catalog: Catalog, source: Source, settle: float) -> Stage:
     options = source.options
 
     def due() -> list[str]:
-        earlier = Earlier(so_far(catalog))
+        earlier = Earlier(so_far(catalog), by_pipeline=True)
         return [
             f"{found.path} {'has changed' if earlier.at(found) else 'is new'}"
             for found in discover([source.path], options.names, [*options.files.values()], Report())
             if not earlier.unchanged(found, options)
         ]
 
-    work = partial(ingest, catalog, [source.path], options, settle=settle)
+    work = partial(ingest, catalog, [source.path], options, settle=settle, by_pipeline=True)
     return Stage("ingest", source.dataset, work, due)
 
 

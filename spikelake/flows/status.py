@@ -8,7 +8,7 @@ from spikelake.catalog.snapshot import Output, Snapshot
 from spikelake.catalog.sql import Database
 from spikelake.catalog.views import latest_labels
 from spikelake.errors import counted, some
-from spikelake.featurestore.compute import Request, default_features, request, stored_requests
+from spikelake.featurestore.compute import Request, default_features, stored_requests
 from spikelake.models.jobs import find_job
 from spikelake.sources.source_files import has_changed
 
@@ -53,8 +53,12 @@ def _labels(database: Database) -> Iterator[Status]:
 
 
 def features(snapshot: Snapshot) -> Iterator[Status]:
-    requests = {name: request(name) for name in default_features()} | stored_requests(snapshot)
-    return (feature(snapshot, wanted) for wanted in requests.values())
+    stored = stored_requests(snapshot)
+    for name in dict.fromkeys([*default_features(), *stored]):
+        if name in stored:
+            yield feature(snapshot, stored[name])
+        else:  # Not stale, since a pipeline may never ask for it.
+            yield Status("feature", name, False, "not computed; `spikelake compute` adds it")
 
 
 def feature(snapshot: Snapshot, wanted: Request) -> Status:

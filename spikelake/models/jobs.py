@@ -109,13 +109,13 @@ def _lost_choices(old: Output, new: Output) -> list[str]:
 
 
 def save_figures(catalog: Catalog, name: str, folder: Path) -> str:
-    """Write a fit's figures as PNG files, and say so."""
+    """Write a fit's figures as PNG files that begin with its name, and say so."""
     from spikelake.plots.style import save_png, style
 
     folder.mkdir(parents=True, exist_ok=True)
     database, titles = Database(catalog.storage, catalog.snapshot()), []
     with style():
         for title, figure in job_of(database.snapshot, name).figures(database, name):
-            save_png(figure, folder / f"{title}.png")
+            save_png(figure, folder / f"{name}-{title}.png")
             titles.append(title)
     return f"{name}: drew {', '.join(titles) or 'nothing'} in {folder}"

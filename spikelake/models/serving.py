@@ -19,6 +19,7 @@ CELL_CLASSES = frozenset({"E", "PV", "SST", "VIP"})
 
 def use(catalog: Catalog, name: str, *, scope: str | None = None) -> Report:
     """Make a fitted model serve its scheme, within `scope` or else its training data sets."""
+    scope = (scope or "").strip() or None
 
     def change(draft: Draft) -> Output:
         fit = draft.fit(name)
@@ -41,6 +42,8 @@ def use(catalog: Catalog, name: str, *, scope: str | None = None) -> Report:
 def _gaps(database: Database, fit: Output, scope: str) -> list[str]:
     """Count the units in a serving model's scope that `cell_types` still lacks, and say why."""
     name, modality = fit.slot.name, fit.info["modality"]
+    if database.units(scope, "unit_id").empty:  # No error: a pipeline's data may be yet to come.
+        return [f"{name} serves nothing yet. {database.no_unit_meets(scope)}"]
     typed = f"SELECT unit_id FROM cell_types WHERE scheme = {literal(fit.info['scheme'])}"
     units = database.units(scope, "unit_id, modality", among=f"unit_id NOT IN ({typed})")
     unusable = [

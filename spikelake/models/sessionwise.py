@@ -223,4 +223,4 @@ def _remarks(outputs: list[Output]) -> Iterator[str]:
 
 def _insist_on_units(database: Database, where: str | None) -> None:
     if database.units(where, "unit_id").empty:
-        raise InputError(f"No unit meets `{where}`." if where else "The lake has no units.")
+        raise database.no_unit_meets(where)

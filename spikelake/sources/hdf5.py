@@ -57,6 +57,14 @@ class Arrays:
         return lambda: dataset[rows]
 
 
+def children(group: Any) -> dict[str, Any]:
+    """Return what a group holds, by name. Never loop over its own `items` or `values`.
+
+    Those hold h5py's one lock until they end, so an error in the loop could stop every other thread.
+    """
+    return dict(group.items())
+
+
 def text(value: Any) -> str:
     """Return a string attribute or value, which some writers store as a one-element array."""
     if isinstance(value, np.ndarray):

@@ -8,11 +8,11 @@ from typing import Any
 
 from spikelake.catalog.identity import is_same_recording
 from spikelake.catalog.log import Catalog
-from spikelake.errors import InputError, SpikelakeError
+from spikelake.errors import InputError, LakeError, SpikelakeError
 from spikelake.report import Advance, Report, progress
 from spikelake.session import Session
 from spikelake.sources.discovery import Found, discover
-from spikelake.sources.earlier import Earlier, content_options, spell
+from spikelake.sources.earlier import Earlier, spell
 from spikelake.sources.format import naming
 from spikelake.sources.options import IngestOptions
 from spikelake.sources.publishing import Incoming, Outcome, Publisher
@@ -28,6 +28,7 @@ def ingest(
     options: IngestOptions,
     *,
     settle: float = 0,
+    by_pipeline: bool = False,
 ) -> Report:
     """Add or update the recordings under `paths`. One that fails does not stop the others.
 
@@ -37,7 +38,8 @@ def ingest(
     recordings = discover(paths, options.names, list(options.files.values()), report)
     options.check_fit(recordings)
     catalog.create()
-    publisher, earlier = _publisher(catalog, options, report), Earlier(catalog.snapshot())
+    publisher = _publisher(catalog, options, report)
+    earlier = Earlier(catalog.snapshot(), by_pipeline=by_pipeline)
     waiting = [found for found in recordings if _is_due(found, options, earlier, publisher)]
     if settle:
         files = {f: {*f.files, *earlier.options(f, options).files.values()} for f in waiting}
@@ -54,7 +56,8 @@ def ingest(
             turn = [found for found in waiting if bool(earlier.at(found)) == known]
             if is_on_cluster():
                 tasks = [
-                    partial(_on_worker, catalog, found, options, publisher.seen) for found in turn
+                    partial(_on_worker, catalog, found, options, publisher.seen, by_pipeline)
+                    for found in turn
                 ]
                 for outcomes, failures in run_tasks(tasks, advance):
                     publisher.record(outcomes)
@@ -95,17 +98,18 @@ def _is_due(found: Found, options: IngestOptions, earlier: Earlier, publisher: P
 
 
 def _on_worker(
-    catalog: Catalog, found: Found, options: IngestOptions, seen: set[str]
+    catalog: Catalog, found: Found, options: IngestOptions, seen: set[str], by_pipeline: bool
 ) -> tuple[list[Outcome], list[str]]:
     """Read, store and commit one recording. Doing it twice, after a lost worker, changes nothing."""
     publisher = _publisher(catalog, options, Report())
     publisher.seen |= seen
-    _publish(publisher, Earlier(catalog.snapshot()), [found], options, lambda: None)
+    earlier = Earlier(catalog.snapshot(), by_pipeline=by_pipeline)
+    _publish(publisher, earlier, [found], options, lambda: None)
     return publisher.outcomes, publisher.report.failures
 
 
-def _read_whole(found: Found, options: IngestOptions) -> tuple[Session, dict[str, Any]]:
-    """Return a session, and what is stored about the files that it came from."""
+def _read_whole(found: Found, options: IngestOptions) -> tuple[Session, str, dict[str, Any]]:
+    """Return a session, with the fingerprint and a description of the files that it came from."""
     fingerprint = options.fingerprint(found)
     jobs: list[Callable[[], Any]] = [
         partial(read_recording, found, options),
@@ -114,11 +118,28 @@ def _read_whole(found: Found, options: IngestOptions) -> tuple[Session, dict[str
     session, sources = run_all(operator.call, jobs)
     if options.fingerprint(found) != fingerprint:
         raise InputError(f"{found.path}: it changed while it was read. Try again when it is whole.")
-    return session, {
-        "fingerprint": fingerprint,
-        "sources": sources,
-        "options": content_options(options),
-    }
+    return session, fingerprint, sources
+
+
+def _prepare(
+    publisher: Publisher, earlier: Earlier, found: Found, given: IngestOptions
+) -> Incoming:
+    """Read a recording with the options that it had before, unless it is now another one."""
+    gone, before = earlier.gone(found, given), earlier.at(found)
+    used = given if gone else earlier.options(found, given)
+    session, fingerprint, sources = _read_whole(found, used)
+    if before and (kept := earlier.left_out(found, given)):
+        if not is_same_recording(before, session):
+            session, fingerprint, sources = _read_whole(found, used := given)
+        elif gone:
+            raise InputError(
+                f"{found.path} was ingested with {gone[0]}, which is gone. Put it back, or do "
+                f"without it by --replace {before.slot.session_id}."
+            )
+        else:
+            publisher.report.notes.append(f"{found.path} keeps its {spell(kept)}")
+    read = (fingerprint, given.replace, sources, earlier.record(given, used))
+    return publisher.prepare(session, given.dataset, str(found.path), *read)
 
 
 def _publish(
@@ -130,20 +151,14 @@ def _publish(
 ) -> None:
     def prepare(found: Found) -> Incoming | None:
         try:
-            session, read = _read_whole(found, earlier.options(found, options))
-            if (kept := earlier.left_out(found, options)) and (before := earlier.at(found)):
-                if is_same_recording(before, session):
-                    publisher.report.notes.append(f"{found.path} keeps its {spell(kept)}")
-                else:
-                    session, read = _read_whole(found, options)
+            return _prepare(publisher, earlier, found, options)
+        except LakeError:
+            raise
         except SpikelakeError as error:
             publisher.report.failures.append(str(error))
             return None
         finally:
             advance()
-        return publisher.prepare(
-            session, options.dataset, str(found.path), replace=options.replace, **read
-        )
 
     def spikes(found: Found) -> int:
         return sum(file.stat().st_size for file in found.files if file.exists()) // BYTES_A_SPIKE

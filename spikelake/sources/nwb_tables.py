@@ -9,7 +9,7 @@ import pandas as pd
 
 from spikelake.errors import InputError, some
 from spikelake.sources.format import Recording
-from spikelake.sources.hdf5 import text, values
+from spikelake.sources.hdf5 import children, text, values
 from spikelake.trains import split
 
 ELECTRODES = "general/extracellular_ephys/electrodes"
@@ -94,7 +94,9 @@ def describe(file: h5py.File, *more: str) -> Recording:
     """Return the subject, start time and `extra` of a file, with the text at `more` paths."""
     paths = (*DESCRIPTIONS, "session_start_time", *more)
     datasets = {path: file[path] for path in paths if path in file}
-    datasets |= {f"subject/{name}": item for name, item in file.get("general/subject", {}).items()}
+    datasets |= {
+        f"subject/{name}": item for name, item in children(file.get("general/subject", {})).items()
+    }
     found = {
         path.rpartition("/")[2]: words
         for path, item in datasets.items()

@@ -11,7 +11,7 @@ import pandas as pd
 from spikelake.errors import InputError, some
 from spikelake.sources.format import Declared, Format, Recording, naming
 from spikelake.sources.grouping import group_by_unit
-from spikelake.sources.hdf5 import holds, open_hdf5, text, values
+from spikelake.sources.hdf5 import children, holds, open_hdf5, text, values
 from spikelake.sources.sonata_config import find_run
 
 PER_SECOND = {"ms": 1e3, "milliseconds": 1e3, "s": 1.0, "seconds": 1.0}
@@ -150,7 +150,7 @@ def _read_nodes(path: Path) -> dict[str, pd.DataFrame]:
     populations = {}
     for node_file in _node_files(path):
         with naming(node_file.name), open_hdf5(node_file) as file:
-            for name, group in file["nodes"].items():
+            for name, group in children(file["nodes"]).items():
                 populations[name] = _with_types(_node_table(group), _types_file(node_file))
     return populations
 
@@ -166,7 +166,7 @@ def _node_table(population: h5py.Group) -> pd.DataFrame:
         group = population.get(str(owner), {})
         properties = {
             name: _property(group, name)[rows[members]].tolist()
-            for name, item in group.items()
+            for name, item in children(group).items()
             if isinstance(item, h5py.Dataset)
         }
         parts.append(pd.DataFrame(properties, index=members))

@@ -39,7 +39,7 @@ def test_the_commands_go_from_labels_to_cell_types(spikelake):
     assert "up to date" in spikelake("predict", "m")
     assert "m serves cell_class" in spikelake("use", "m")
     assert "coarse" in spikelake("tables")
-    assert "3 sessions to compute" in spikelake("status")
+    assert "not computed" in spikelake("status")
     query = "SELECT count(model) n, (SELECT max(split) FROM model_scores) AS last FROM cell_types"
     assert json.loads(spikelake("sql", query, "--format", "json")) == [{"n": 12, "last": 5}]
 

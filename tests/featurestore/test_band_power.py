@@ -86,3 +86,11 @@ def test_a_weak_band_keeps_its_digits_beside_a_strong_rhythm():
     found = ours(train, observed=[(0, 1000)])
     assert found.max() > 30_000 * found.min()
     np.testing.assert_allclose(found, periodogram_bands(train, 0, 1000), rtol=1e-3)
+
+
+@pytest.mark.parametrize(("frequency", "jitter", "duration"), [(40, 0.001, 10), (130, 0.0003, 100)])
+def test_a_train_locked_to_a_fast_rhythm_keeps_its_faint_low_bands(frequency, jitter, duration):
+    beats = (np.arange(frequency * duration) + 0.5) / frequency
+    train = np.sort(beats + np.random.default_rng(0).normal(0, jitter, len(beats)))
+    found = ours(train, observed=[(0, duration)])
+    np.testing.assert_allclose(found, periodogram_bands(train, 0, duration), rtol=1e-3)

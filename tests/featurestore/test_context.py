@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -69,9 +71,15 @@ def test_snippets_can_begin_at_trials(lake):
         ({"by": "sid"}, "Did you mean 'side'"),
     ],
 )
-def test_a_context_that_a_session_lacks_is_a_stored_reason(lake, settings, reason):
-    assert reason in lake.compute("psth", name="part", **settings).results[0]
-    assert reason in value(lake, "SELECT reason FROM skipped_features")
+def test_a_context_that_every_session_lacks_is_refused_with_the_reason(lake, settings, reason):
+    with pytest.raises(SpikelakeError, match=re.escape(reason)):
+        lake.compute("psth", name="part", **settings)
+
+
+def test_a_context_that_one_session_lacks_is_a_stored_reason(lake):
+    lake.add(Session("other", [[0.5, 1.5]], trials={"start_time": [1], "stimulus_name": "dark"}))
+    assert "skipped 1 session" in lake.compute("psth", name="part", stimulus="tone").results[0]
+    assert "it has dark" in value(lake, "SELECT reason FROM skipped_features")
 
 
 def test_a_condition_is_one_expression(lake):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import spikelake
-from spikelake import Session
+from spikelake import Session, SpikelakeError
 from tests.support import rows
 
 BUCKET = "samples/allen-bucket/visual-coding-neuropixels/ecephys-cache"
@@ -165,4 +165,5 @@ def test_radians_and_bins_that_split_counts_are_reasons_to_skip(lake):
     trials = {"direction": [0, 1.57, 3.14], "start_time": [0, 1, 2], "stop_time": [1, 2, 3]}
     lake.add(Session.from_counts("s", np.ones((1, 60)), 0.05, trials=trials))
     assert "not in degrees" in lake.compute("tuning").results[0]
-    assert "no multiple" in lake.compute("psth", name="fine", bin_size=0.02).results[0]
+    with pytest.raises(SpikelakeError, match="no multiple"):
+        lake.compute("psth", name="fine", bin_size=0.02)

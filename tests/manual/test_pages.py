@@ -160,7 +160,7 @@ def test_pca(page, lake, tmp_path):
     )
     lake.add(session, dataset="lab")
     assert page.run()["paths"].sizes == {"condition": 2, "time": 100, "component": 8}
-    assert (tmp_path / "figures/lab_day0-scree.png").exists()
+    assert (tmp_path / "figures/pca-lab_day0-scree.png").exists()
 
 
 @stages("docs/how-to/manifolds.md")
@@ -182,7 +182,7 @@ def test_manifolds(page, bucket, lake, shared, tmp_path):
     assert mapped["trough_to_peak"].notna().all()
     assert lake.array("filtered_scenes", model="manifold").shape == (2, 3, 306, 306)
     stimuli = ("drifting_gratings", "static_gratings")
-    assert {path.stem for path in (tmp_path / "figures").iterdir()} == {
+    assert {path.stem.removeprefix("manifold-") for path in (tmp_path / "figures").iterdir()} == {
         *("manifold", "densities", "ranks", "u-curves", "layers", "spectra", "filtered-scenes"),
         *(f"{kind}-{stimulus}" for kind in ("factors", "neighbourhoods") for stimulus in stimuli),
     }
@@ -194,7 +194,7 @@ def test_encoding_models(page, lake, shared, tmp_path):
     lake.ingest(shared / "samples/allen-bucket" / CACHE / "session_100000002", dataset="allen")
     page.run()
 
-    drawn = {path.stem for path in (tmp_path / "figures").glob("*.png")}
+    drawn = {path.stem.removeprefix("nim-") for path in (tmp_path / "figures").glob("*.png")}
     assert drawn == {"filters", "nonlinearity", "intervals", "repeats", "comparison"}
     assert_suppression_explains_the_lgn_cell_best(lake)
     assert_the_lgn_repeats_are_found_and_never_fitted(lake)

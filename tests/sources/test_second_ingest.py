@@ -52,3 +52,29 @@ def test_another_recording_at_the_same_place_inherits_nothing(lake, tmp_path):
         ("m1", 1),
         ("m2", 0),
     ]
+
+
+def test_a_new_time_unit_does_not_rescale_a_table_that_is_left_out(lake, tmp_path):
+    for name in ("t.csv", "x.csv"):
+        (tmp_path / name).write_text("start_time,stop_time\n1,2", encoding="utf-8")
+    lake.ingest(path := write_nwb(tmp_path / "a.nwb", [[0.5, 3]]), trials=tmp_path / "t.csv")
+    with pytest.raises(SpikelakeError, match="also ingested with --trials"):
+        lake.ingest(path, exclude=tmp_path / "x.csv", time_unit="ms")
+
+    (tmp_path / "t.csv").unlink()
+    lake.ingest(write_nwb(path, [[0.7, 3]], subject="m2"))
+    assert rows(lake, "SELECT subject_id, n_trials FROM sessions ORDER BY 1") == [
+        ("m1", 1),
+        ("m2", 0),
+    ]
+
+
+def test_a_pipeline_keeps_what_a_person_gave_and_drops_what_it_gave_itself(lake, files, tmp_path):
+    def run(keys=""):
+        text = f'features = []\n[[sources]]\npath = "data"\n{keys}'
+        (tmp_path / "spikelake.toml").write_text(text, encoding="utf-8")
+        lake.run(tmp_path / "spikelake.toml")
+        return value(lake, "SELECT start_time FROM trials")
+
+    tables = 'trials = "t.csv"\ntime_unit = "ms"\n'
+    assert [run(), run(f"{tables}trial_offset = 0.25"), run(tables)] == [1, 1.25, 1]

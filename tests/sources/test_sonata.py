@@ -1,5 +1,8 @@
+import gc
+
 import h5py
 import pytest
+from h5py._objects import phil
 
 from spikelake import SpikelakeError
 from tests.support import rows, value
@@ -154,5 +157,11 @@ def test_an_enumerated_property_is_decoded(lake, tmp_path):
 @pytest.mark.parametrize("code", [2, -1])
 def test_an_enumeration_that_lacks_a_value_is_refused(lake, tmp_path, code):
     write_network(tmp_path, codes=(0, 1, code))
-    with pytest.raises(SpikelakeError, match="pop_name points outside the 2 values"):
-        lake.ingest(write_population(tmp_path / "output/spikes.h5", "exc"))
+    gc.disable()  # The error's frames then stay, with any lock that they hold.
+    try:
+        with pytest.raises(SpikelakeError, match="pop_name points outside the 2 values"):
+            lake.ingest(write_population(tmp_path / "output/spikes.h5", "exc"))
+        assert phil.acquire(blocking=False), "no other thread could read HDF5"
+        phil.release()
+    finally:
+        gc.enable()

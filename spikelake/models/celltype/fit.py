@@ -33,6 +33,8 @@ def fit(
     snapshot = catalog.snapshot()
     database = Database(catalog.storage, snapshot)
     training = Training(database, step, choose_scheme(database, labels), where)
+    if training.units.empty and database.units(where, "unit_id").empty:
+        raise database.no_unit_meets(where)
     training.check(training.units)
     sessions = sessions_meeting(database, where)
     sessions = sessions[sessions["modality"].isin(training.units["modality"])]

@@ -28,7 +28,7 @@ def predict(catalog: Catalog, name: str, *, where: str | None = None) -> Report:
     fit, database = snapshot.fit(name), Database(catalog.storage, snapshot)
     sessions = sessions_meeting(database, where)
     if sessions.empty:
-        raise InputError(f"No unit meets `{where}`." if where else "The lake has no units.")
+        raise database.no_unit_meets(where)
     others = sessions[sessions["modality"] != fit.info["modality"]]
     mismatch = (
         f"{name} was trained on {fit.info['modality']}, so it cannot judge "

@@ -33,7 +33,7 @@ def chosen_units(database: Database, where: str | None, by: str | None) -> pd.Da
         check_condition(by)
     where = where or NOT_NOISE
     if database.units(where, "unit_id").empty:
-        raise InputError(f"No unit meets `{where}`.")
+        raise database.no_unit_meets(where)
     try:
         return database.units(where, f"unit_id, session_id, ({by or 'NULL'}\n)::VARCHAR AS part")
     except InputError as error:

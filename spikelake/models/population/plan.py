@@ -5,7 +5,7 @@ from functools import cache, cached_property
 
 from spikelake.catalog.snapshot import Output, Slot
 from spikelake.catalog.sql import Database
-from spikelake.errors import InputError, SpikelakeError
+from spikelake.errors import SpikelakeError
 from spikelake.featurestore.feature import find_feature
 from spikelake.hashing import hash_values
 from spikelake.models.inputs import NOT_NOISE, BySession, by_session
@@ -34,7 +34,7 @@ class Plan:
 
     def populations(self, where: str | None) -> BySession:
         if not (found := by_session(self.database, where or NOT_NOISE)):
-            raise InputError(f"No unit meets `{where or NOT_NOISE}`.")
+            raise self.database.no_unit_meets(where or NOT_NOISE)
         return found
 
     @cached_property

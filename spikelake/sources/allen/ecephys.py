@@ -14,7 +14,7 @@ from spikelake.sources.allen.cre_lines import INHIBITORY, cre_line
 from spikelake.sources.allen.presentations import read_presentations
 from spikelake.sources.allen.running import running_speed
 from spikelake.sources.format import Recording
-from spikelake.sources.hdf5 import Arrays, text
+from spikelake.sources.hdf5 import Arrays, children, text
 from spikelake.sources.nwb_tables import (
     ELECTRODES,
     LIGHT_TABLE,
@@ -35,7 +35,7 @@ def recognises(file: h5py.File) -> bool:
     marks = ("units/peak_channel_id", "units/presence_ratio", f"{ELECTRODES}/valid_data")
     return all(mark in file for mark in marks) and any(
         text(device.attrs.get("neurodata_type")) == "EcephysProbe"
-        for device in file.get("general/devices", {}).values()
+        for device in children(file.get("general/devices", {})).values()
     )
 
 

@@ -12,7 +12,7 @@ from spikelake.errors import InputError, counted
 from spikelake.sources.allen.cre_lines import cre_line, labels_of
 from spikelake.sources.allen.running import running_speed
 from spikelake.sources.format import Recording
-from spikelake.sources.hdf5 import text
+from spikelake.sources.hdf5 import children, text
 from spikelake.sources.nwb_tables import describe
 
 PIPELINE = "processing/brain_observatory_pipeline"
@@ -93,7 +93,7 @@ def _events(path: Path, shape: tuple[int, int]) -> np.ndarray:
 def _trials(file: h5py.File, times: np.ndarray, notes: list[str]) -> pd.DataFrame | None:
     tables = [
         _presentations(group).assign(stimulus_name=name.removesuffix("_stimulus"))
-        for name, group in file.get("stimulus/presentation", {}).items()
+        for name, group in children(file.get("stimulus/presentation", {})).items()
         if "frame_duration" in group
     ]
     if not tables:

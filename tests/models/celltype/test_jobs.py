@@ -187,7 +187,7 @@ def test_a_label_with_dollar_signs_is_drawn_as_text(lake, tmp_path):
     lake.label("odd", sql=f"SELECT unit_id, {odd} AS label FROM units")
     lake.fit("logreg", labels="odd", figures=tmp_path / "fit")
     lake.compare(tmp_path / "compared", "logreg", labels="odd", splits=2)
-    assert (tmp_path / "fit/confusion.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "fit/logreg-confusion.png").read_bytes().startswith(b"\x89PNG")
     assert list(tmp_path.glob("compared/*.png"))
 
 
@@ -216,3 +216,24 @@ def test_a_new_session_needs_no_training_library_and_no_other_sessions_results(l
         "celltype: predicted 8 units in 1 session",
         "[]",
     ]
+
+
+def test_a_blank_condition_neither_removes_all_nor_lets_a_partial_model_serve(lake):
+    lake.label("cell_class", sql="FROM labels WHERE label <> 'E'", replace=True)
+    lake.fit("logreg")
+    with pytest.raises(SpikelakeError, match="--where is empty"):
+        lake.remove(where=" ")
+    with pytest.raises(SpikelakeError, match="--scope"):
+        lake.use("logreg", scope="")
+    assert "The values of dataset are: local" in str(lake.use("logreg", scope="dataset = 'locl'"))
+    for mistyped in (lake.predict, lake.fit):
+        with pytest.raises(SpikelakeError, match="The values of dataset are: local"):
+            mistyped("logreg", where="dataset = 'locl'")
+
+
+def test_a_missing_optuna_is_met_before_any_training(lake, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    version = lake.version
+    with pytest.raises(SpikelakeError, match="needs Optuna"):
+        lake.compare(tmp_path / "compared", "mlp")
+    assert lake.version == version

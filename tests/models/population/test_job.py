@@ -110,7 +110,7 @@ def test_condition_trajectories_are_means_of_the_whole_one(lake, tmp_path):
     trials = lake.array("tensor_trials", model="pca")
     sides = trials.groupby("side").mean().argmax("side").values
     assert sorted(sides) == [0, 1]
-    drawn = {path.stem.removeprefix("it_s_day0-") for path in (tmp_path / "figures").iterdir()}
+    drawn = {path.stem.removeprefix("pca-it_s_day0-") for path in (tmp_path / "figures").iterdir()}
     assert drawn == {"scree", "trajectory", "reconstruction", "conditions", "tensor"}
 
 

@@ -38,6 +38,8 @@ START = {
     "scaling": "z_score",
 }
 
+NEEDS_OPTUNA = "The search of mlp needs Optuna: install spikelake[paper], or set its search to 0."
+
 
 @dataclass(eq=False)
 class Mlp(Classifier):
@@ -70,9 +72,7 @@ class Mlp(Classifier):
         try:
             import optuna
         except ImportError:
-            raise InputError(
-                "The search of mlp needs Optuna: install spikelake[paper], or set search=0."
-            ) from None
+            raise InputError(NEEDS_OPTUNA) from None
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         sampler = optuna.samplers.TPESampler(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from scipy import stats
 from spikelake.catalog.log import Catalog
 from spikelake.catalog.sql import Database
 from spikelake.errors import InputError, counted, some
+from spikelake.models.celltype.estimators.mlp import NEEDS_OPTUNA
 from spikelake.models.celltype.inputs import Inputs
 from spikelake.models.celltype.job import JobParameters, classifiers, find_classifier
 from spikelake.models.celltype.labelled import Training, choose_scheme
@@ -28,6 +30,7 @@ from spikelake.report import Report, progress
 from spikelake.steps.step import Step
 
 PAPER_SPLITS = 20
+NO_INTERVAL = "Fewer than three groups were held out, so there is no interval. Raise splits."
 CAUTION = (
     "The interval resamples the held-out groups, and is the one to quote. SEM, ANOVA and Tukey "
     "over splits are the paper's protocol: splits share their units, so these overstate certainty."
@@ -47,6 +50,11 @@ def compare(
     """Write the comparison to a folder. The lake gains features, but no fitted model."""
     steps, report = _steps(models or classifiers(), settings or {}), Report()
     insist_on_new(output)
+    if "mlp" in steps and steps["mlp"].parameters["search"] and not find_spec("optuna"):
+        if models:  # Say so now, not after the others have trained.
+            raise InputError(NEEDS_OPTUNA)
+        report.notes.append(f"mlp is left out. {NEEDS_OPTUNA}")
+        del steps["mlp"]
     other = _earlier_ranking(against) if against else None
     samples, scheme = _shared_samples(catalog, steps, labels, where, report)
     sample, shared = samples["logreg"], steps["logreg"].parameters
@@ -94,7 +102,8 @@ def compare(
         f"{counted(len(splits), 'split')} with {grouping.level}s held out",
         folder.modality == "simulation",
     )
-    text = "\n\n".join([heading, summary.to_string(index=False, float_format="%.3f"), CAUTION])
+    table = summary.to_string(index=False, float_format="%.3f", na_rep="")
+    text = "\n\n".join([heading, table, CAUTION if summary["low"].notna().any() else NO_INTERVAL])
     (output / "summary.txt").write_text(f"{text}\n", encoding="utf-8")
     report.results += [text, f"Tables and figures are in {output}"]
     return report
