@@ -1,7 +1,8 @@
 """From NWB files to features and cell types, as a careful user would do it without spikelake.
 
-Run it as `python usual_script.py FOLDER periodogram`. With `fft` in place of `periodogram`, it
-computes each spectrum by a bare single-precision FFT. It uses every core, a file on each.
+Run it as `python usual_script.py FOLDER N`. One unit in N gets its spectrum from SciPy's
+`periodogram`, and the others (all, if N is 0) from a bare single-precision FFT, which is quicker.
+It uses every core, a file on each.
 """
 
 import sys
@@ -59,22 +60,23 @@ def band_powers(times: np.ndarray, duration: float, method: str) -> dict[str, fl
     }
 
 
-def describe(path: Path, method: str) -> pd.DataFrame:
+def describe(path: Path, every: int) -> pd.DataFrame:
     with NWBHDF5IO(path) as reader:
         units = reader.read().units.to_dataframe()
     rows = {}
     for unit in units.itertuples():
         duration = unit.obs_intervals[-1, 1]
         train = neo.SpikeTrain(unit.spike_times, units="s", t_stop=duration)
+        method = "periodogram" if every and unit.Index % every == 0 else "fft"
         spectrum = band_powers(unit.spike_times, duration, method)
         rows[f"{path.stem}/{unit.Index}"] = interval_statistics(train) | spectrum
     table = pd.DataFrame.from_dict(rows, orient="index")
     return table.assign(session=path.stem, tag=units["tag"].to_numpy())
 
 
-def main(folder: str, method: str) -> None:
+def main(folder: str, every: int) -> None:
     files = sorted(Path(folder).glob("*.nwb"))
-    units = pd.concat(Parallel(n_jobs=-1)(delayed(describe)(file, method) for file in files))
+    units = pd.concat(Parallel(n_jobs=-1)(delayed(describe)(file, every) for file in files))
     features, tagged = units.drop(columns=["session", "tag", "firing_rate"]), units["tag"] != ""
     known = features[tagged], units["tag"][tagged]
     model = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
@@ -84,4 +86,4 @@ def main(folder: str, method: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1], int(sys.argv[2]))

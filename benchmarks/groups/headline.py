@@ -1,8 +1,9 @@
-"""From four simulated NWB files of the Allen survey's size to a table of features and cell types."""
+"""From two simulated NWB files of the Allen survey's size to a table of features and cell types."""
 
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,9 @@ from benchmarks import usual_script
 from benchmarks.survey import TAGS, write_survey
 from benchmarks.timing import CORES, SPIKELAKE, Cost, Row, cost, size_row
 
-SESSIONS = 4
+SESSIONS = 2
+# `periodogram` takes nearly a second a unit, so it is timed on some and scaled.
+SAMPLED = 10
 RESULT = "FROM spike_stats JOIN band_power USING (unit_id) JOIN cell_types USING (unit_id)"
 COMMANDS = [
     ("ingest", "files"),
@@ -20,7 +23,6 @@ COMMANDS = [
     ("fit", "logreg"),
     ("sql", RESULT, "--output", "ours.parquet"),
 ]
-PEERS = {"periodogram": "The usual script", "fft": "That script, with its FFT tuned"}
 
 
 def run() -> Iterator[Row | str]:
@@ -30,13 +32,17 @@ def run() -> Iterator[Row | str]:
         _ours(scratch, "unmeasured")  # Compiles the kernels, if they are new.
         steps = _ours(scratch, "lake")
         seconds, peak = sum(step.seconds for step in steps), max(step.peak_bytes for step in steps)
-        for method, peer in PEERS.items():
-            theirs = cost(sys.executable, usual_script.__file__, "files", method, cwd=scratch)
-            agreement = _compare(scratch)
-            yield Row(
-                "`ingest`, `label`, `fit logreg`, `sql`", peer, CORES, theirs.seconds, seconds, 10
-            )
-            yield size_row("Their peak memory", peer, theirs.peak_bytes, peak, 1)
+        script = partial(cost, sys.executable, usual_script.__file__, "files", cwd=scratch)
+        tuned, mixed = script(0), script(SAMPLED)
+        agreement = _compare(scratch)
+        usual = tuned.seconds + SAMPLED * (mixed.seconds - tuned.seconds)
+        peers = {
+            f"The usual script (`periodogram` of 1 unit in {SAMPLED}, scaled)": (usual, mixed),
+            "That script with a bare float32 FFT, run whole": (tuned.seconds, tuned),
+        }
+        for peer, (theirs, spent) in peers.items():
+            yield Row("`ingest`, `label`, `fit logreg`, `sql`", peer, CORES, theirs, seconds, 10)
+            yield size_row("Their peak memory", "The same", spent.peak_bytes, peak, 1)
         sizes = [_size(scratch / folder) / 1e9 for folder in ("files", "lake")]
     yield f"\nThe commands take {', '.join(f'{step.seconds:.1f}' for step in steps)} s."
     yield "The files are {:.2f} GB, and the lake {:.2f} GB.".format(*sizes)

@@ -35,8 +35,11 @@ for name, arguments, options in json.loads(sys.argv[1]):
     if name == "array":
         result.values
     times.append(time.perf_counter() - start)
+    if times[0] > float(sys.argv[2]):
+        break
 print(json.dumps(times))
 """
+LONGEST_REPEATED = 15
 PYTHON_ONLY = ("session", "array", "features", "connect")
 Call = tuple[str, list[str], dict[str, Any]]
 
@@ -74,7 +77,7 @@ def calls(sessions: list[str], turn: int) -> dict[str, Call]:
             {**light, "labels": "cell_class", "epochs": 3},
         ),
         "compare, the same, logreg alone": (
-            ["compared", "logreg"],
+            [f"compared{turn}", "logreg"],
             {**light, "labels": "cell_class"},
         ),
         "explain": (["lolcat", f"explained{turn}"], {}),
@@ -124,12 +127,16 @@ def _measure(lake: Path, scratch: Path) -> Iterator[tuple[str, str, str]]:
     sessions = spikelake.open(lake).sql("FROM sessions ORDER BY 1")["session_id"].tolist()
     turns = [calls(sessions, turn) for turn in (0, 1)]
     for task in turns[0]:
-        twice, by_command = [turn[task] for turn in turns], []
+        twice = [turn[task] for turn in turns]
+        by_command: list[float] = []
         if twice[0][0] not in PYTHON_ONLY:
             _evict(scratch / "command/lake")
-            by_command = [cost(*_command(*call), cwd=scratch / "command").seconds for call in twice]
+            for call in twice:
+                if sum(by_command) <= LONGEST_REPEATED:
+                    by_command.append(cost(*_command(*call), cwd=scratch / "command").seconds)
         _evict(scratch / "python/lake")
-        output = cost(sys.executable, "-c", TWIN, json.dumps(twice), cwd=scratch / "python").output
+        twin = (sys.executable, "-c", TWIN, json.dumps(twice), LONGEST_REPEATED)
+        output = cost(*twin, cwd=scratch / "python").output
         yield (
             _titled(task),
             _pair(by_command),
