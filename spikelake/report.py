@@ -61,10 +61,15 @@ def _silent(description: str, total: int) -> Iterator[Advance]:
 _display: Display = _silent
 
 
-def show_progress(display: Display) -> None:
-    """Have `display` draw all progress from now on. Without one, nothing is drawn."""
+@contextmanager
+def show_progress(display: Display) -> Iterator[None]:
+    """Have `display` draw all progress within this, on any thread. Otherwise nothing is drawn."""
     global _display
-    _display = display
+    before, _display = _display, display
+    try:
+        yield
+    finally:
+        _display = before
 
 
 def progress(description: str, total: int) -> AbstractContextManager[Advance]:

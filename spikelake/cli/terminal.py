@@ -18,8 +18,9 @@ GAP = "   "
 
 def perform(work: Callable[[], Report]) -> None:
     """Do a command's work under progress bars, and show its report."""
-    show_progress(_bar)
-    _show_report(work())
+    with show_progress(_bar):
+        report = work()
+    _show_report(report)
 
 
 def show_error(error: Exception) -> None:

@@ -125,7 +125,7 @@ class Page:
         if arguments[0] == "pull":
             assert self.archive
             arguments += ["--from", self.archive]
-        # Progress bars are no part of the output, and would stay on for later tests.
+        # Progress bars are no part of the output.
         with mock.patch("spikelake.cli.terminal.show_progress"):
             main(arguments)
 
