@@ -20,7 +20,10 @@ from spikelake.trains import SpikeTrains
 # An interval's bin is looked up by the leading bits of its float: 512 cells an octave.
 CELL_SHIFT = 52 - 9
 MAX_COUNT = np.iinfo(np.int16).max
-Lookup = tuple[np.ndarray, np.ndarray, np.int64]
+# This many bins are found and then counted. Some processors read nothing more until they know
+# where a count goes, and would otherwise look up one interval at a time.
+BATCH = 256
+Lookup = tuple[np.ndarray, np.ndarray, np.int64, np.ndarray]
 
 
 class BinParameters(Context):
@@ -128,7 +131,7 @@ def _lookup(dividers: np.ndarray) -> Lookup:
     first_cell, last_cell = dividers[[0, -1]].view(np.int64) >> CELL_SHIFT
     cell_starts = (np.arange(first_cell, last_cell + 1) << CELL_SHIFT).view(np.float64)
     lowest_bins = np.searchsorted(dividers, cell_starts).astype(np.uint16)
-    return np.r_[dividers, np.inf], lowest_bins, first_cell
+    return np.r_[dividers, np.inf], lowest_bins, first_cell, np.empty(BATCH, np.uint16)
 
 
 @inlined
@@ -142,16 +145,23 @@ def _add_intervals(
     counts: np.ndarray,
 ) -> int:
     """Count intervals from the spike at `low` until `stop`, and return where that is."""
-    right_edges, lowest_bins, first_cell = lookup
+    right_edges, lowest_bins, first_cell, batch = lookup
     spike, last_cell = low + 1, len(lowest_bins) - 1
-    while spike < high and times[np.uint64(spike)] < stop:
-        interval = times[np.uint64(spike)] - times[np.uint64(spike - 1)]
-        cell = (np.float64(interval + rounding).view(np.int64) >> CELL_SHIFT) - first_cell
-        column = np.uint64(lowest_bins[np.uint64(min(max(int(cell), 0), last_cell))])
-        while interval + rounding >= right_edges[column]:
-            column += np.uint64(1)
-        counts[column] += interval > 0
-        spike += 1
+    found = BATCH
+    while found == BATCH:
+        found = 0
+        while found < BATCH and spike < high and times[np.uint64(spike)] < stop:
+            interval = times[np.uint64(spike)] - times[np.uint64(spike - 1)]
+            cell = (np.float64(interval + rounding).view(np.int64) >> CELL_SHIFT) - first_cell
+            column = np.uint64(lowest_bins[np.uint64(min(max(int(cell), 0), last_cell))])
+            while interval + rounding >= right_edges[column]:
+                column += np.uint64(1)
+            if interval > 0:
+                batch[np.uint64(found)] = column
+                found += 1
+            spike += 1
+        for index in range(found):
+            counts[batch[np.uint64(index)]] += 1
     return spike
 
 

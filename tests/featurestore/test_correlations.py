@@ -42,6 +42,14 @@ def test_no_pair_or_interval_spans_a_gap_or_repeats_a_time(lake):
     assert array(lake, "isi_histogram", settings={"scale": "log"}, **case).sum() == 2
 
 
+def test_the_interval_histogram_equals_numpys_for_a_train_of_any_length(lake):
+    times = np.sort(np.r_[MILLISECONDS, MILLISECONDS[::7]]) / 1000
+    trains = [times[:length] for length in range(700)]
+    found = array(lake, "isi_histogram", trains, {"duration": 0.1, "bins": 20}, observed=[(0, 30)])
+    intervals = (np.diff(np.unique(train)) + 1e-9 for train in trains)
+    np.testing.assert_array_equal(found, [np.histogram(own, 20, (0, 0.1))[0] for own in intervals])
+
+
 def test_the_spectrum_equals_scipys_welch_pooled_over_observed_blocks(lake):
     rate = np.bincount(np.r_[MILLISECONDS, MILLISECONDS[::7]], minlength=30_000) * 1000.0
     train = np.repeat(np.arange(30_000), (rate / 1000).astype(int)) / 1000
