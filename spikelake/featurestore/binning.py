@@ -15,6 +15,9 @@ from spikelake.compiled import inlined
 
 MISSING = -1
 NEAR, FAR = 8, 64
+# Histograms find this many bins and then count them. Some processors read nothing more until they
+# know where a count goes, and would otherwise work on one value at a time.
+BATCH = 256
 SMALLEST_BIN = 1e-6
 
 

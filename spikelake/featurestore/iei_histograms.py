@@ -9,7 +9,14 @@ from pydantic import Field
 from spikelake import intervals
 from spikelake.compiled import inlined, kernel
 from spikelake.errors import NotApplicable
-from spikelake.featurestore.binning import MISSING, first_from, slack, spikes_within, whole_bins
+from spikelake.featurestore.binning import (
+    BATCH,
+    MISSING,
+    first_from,
+    slack,
+    spikes_within,
+    whole_bins,
+)
 from spikelake.featurestore.context import Context
 from spikelake.featurestore.feature import ArrayPlan, check_size, need_intervals, register
 from spikelake.featurestore.gratings import shown
@@ -20,9 +27,6 @@ from spikelake.trains import SpikeTrains
 # An interval's bin is looked up by the leading bits of its float: 512 cells an octave.
 CELL_SHIFT = 52 - 9
 MAX_COUNT = np.iinfo(np.int16).max
-# This many bins are found and then counted. Some processors read nothing more until they know
-# where a count goes, and would otherwise look up one interval at a time.
-BATCH = 256
 Lookup = tuple[np.ndarray, np.ndarray, np.int64, np.ndarray]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import NonNegativeFloat
 
 from spikelake.compiled import kernel, reduction
-from spikelake.featurestore.binning import slack, spikes_within
+from spikelake.featurestore.binning import BATCH, slack, spikes_within
 from spikelake.featurestore.context import Context
 from spikelake.featurestore.feature import TablePlan, register
 from spikelake.session import Session
@@ -217,9 +217,15 @@ def _median_and_mode(
     buckets = np.zeros((np.float64(longest).view(np.int64) >> BUCKET_SHIFT) - first + 1, np.int64)
     linear = np.zeros(mode_bins + 1, np.int64)
     scale = mode_bins / LONGEST
-    for index in range(len(intervals)):
-        buckets[np.uint64((bits[index] >> BUCKET_SHIFT) - first)] += 1
-        linear[np.uint32(min((intervals[index] + rounding) * scale, mode_bins))] += 1
+    places = np.empty((2, BATCH), np.uint32)
+    for start in range(0, len(intervals), BATCH):
+        batch, batch_bits = intervals[start : start + BATCH], bits[start : start + BATCH]
+        for index in range(len(batch)):
+            places[0, index] = (batch_bits[index] >> BUCKET_SHIFT) - first
+            places[1, index] = np.int32(min((batch[index] + rounding) * scale, mode_bins))
+        for index in range(len(batch)):
+            buckets[places[0, index]] += 1
+            linear[places[1, index]] += 1
     fullest = np.argmax(linear[:-1])
     mode = (fullest + 0.5) / scale if linear[fullest] else np.nan
 
