@@ -142,7 +142,8 @@ def _measure(lake: Path, scratch: Path) -> Iterator[tuple[str, str, str]]:
             _pair(by_command),
             _pair(json.loads(re.findall(r"\[[\d.e, -]+\]", output)[-1])),
         )
-    yield from _pages(scratch / "command/lake", f"{sessions[0]}/7")
+        if task == "report":  # Later, `restore` takes the models away.
+            yield from _pages(scratch / "command/lake", f"{sessions[0]}/7")
 
 
 def _command(name: str, arguments: list[str], options: dict[str, Any]) -> list[str]:
