@@ -14,7 +14,7 @@ from spikelake.catalog.log import Catalog
 from spikelake.catalog.sessions import SessionWriter
 from spikelake.catalog.snapshot import Draft, Output
 from spikelake.catalog.sql import Database
-from spikelake.errors import InputError, counted, some
+from spikelake.errors import InputError, LakeError, counted, some
 from spikelake.report import Report
 from spikelake.session import Session
 from spikelake.sources.source_files import has_changed
@@ -132,7 +132,13 @@ def add_sessions(
 
 def set_aside_note(catalog: Catalog) -> list[str]:
     database = Database(catalog.storage, catalog.snapshot())
-    rows = database.rows("SELECT unit_id, scheme FROM labels_set_aside ORDER BY ALL")
+    try:
+        rows = database.rows("SELECT unit_id, scheme FROM labels_set_aside ORDER BY ALL")
+    except LakeError:
+        if catalog.snapshot().version == database.snapshot.version:
+            raise
+        # The sessions are in, and `gc` may since have taken that version. The newest will do.
+        return set_aside_note(catalog)
     if not rows:
         return []
     listed = some(f"{unit_id} ({scheme})" for unit_id, scheme in rows)

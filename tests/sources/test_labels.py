@@ -1,7 +1,9 @@
 import pandas as pd
 import pytest
 
+import spikelake
 from spikelake import Session, SpikelakeError
+from spikelake.catalog.sql import Database
 from tests.support import rows
 
 LABELS = "SELECT unit_id, label FROM cell_types ORDER BY 1"
@@ -36,6 +38,21 @@ def test_a_label_is_set_aside_when_its_spikes_change(lake, caplog):
     assert "2 labels set aside" in caplog.text
     lake.label("kind", table((1, "b")))
     assert rows(lake, "SELECT label FROM labels_set_aside") == [("c",)]
+
+
+def test_a_replacement_succeeds_though_its_version_is_collected_at_once(lake, caplog, monkeypatch):
+    def overtaken(database, query):
+        monkeypatch.undo()
+        other = spikelake.open(lake.path)
+        other.add(Session("s", [[5, 6]]), replace="local/s")
+        other.gc(keep_days=0, apply=True)
+        caplog.clear()
+        return database.rows(query)
+
+    lake.label("kind", table((0, "a"), (1, "b")))
+    monkeypatch.setattr(Database, "rows", overtaken)
+    assert lake.add(Session("s", [[1, 2], [1, 3, 4]]), replace="local/s") == "local/s"
+    assert "2 labels set aside" in caplog.text
 
 
 def test_projects_that_share_a_lake_keep_their_labels_also_when_moved(lake, tmp_path):
